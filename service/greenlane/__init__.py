@@ -1,0 +1,1 @@
+"""CI for GPU projects, driven from pull-request comments."""

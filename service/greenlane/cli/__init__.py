@@ -1,0 +1,30 @@
+"""The `greenlane` command. Each verb lives in a module of its own, imported only when it is used."""
+
+import importlib
+import sys
+
+import typer
+
+# verb -> "module:attribute", where the attribute is a function or a group of sub-commands.
+VERBS = {
+    "analyze": "analyze:analyze",
+}
+
+
+def main() -> None:
+    app = typer.Typer(
+        help="CI for GPU projects, driven from pull-request comments.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(lambda: None)  # Keeps the verb on the command line when only one is loaded.
+    asked = sys.argv[1] if len(sys.argv) > 1 else ""
+    for verb in [asked] if asked in VERBS else VERBS:
+        module, attribute = VERBS[verb].split(":")
+        target = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        if isinstance(target, typer.Typer):
+            app.add_typer(target, name=verb)
+        else:
+            app.command(verb)(target)
+    app(prog_name="greenlane")

@@ -1,0 +1,1 @@
+"""Decisions, as plain functions over frozen values. No I/O."""

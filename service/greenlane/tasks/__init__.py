@@ -1,0 +1,1 @@
+"""Runs ops in the background, on threads or on Celery."""

@@ -1,0 +1,1 @@
+"""The HTTP face of the service: webhooks, worker API, JSON API and dashboard."""

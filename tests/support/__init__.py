@@ -1,0 +1,1 @@
+"""Servers, doubles and builders that the tests share."""

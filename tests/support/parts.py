@@ -1,0 +1,34 @@
+"""Finds what tests need from outside the repository: real programs, and the shared data sets."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def program(name):
+    """The path of a real program. A missing one fails in CI and skips elsewhere."""
+    postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [os.environ["PATH"], "/usr/sbin", *postgres, ROOT / ".tools/bin"]
+    path = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    if path is None:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"{name} is not installed; scripts/setup --all installs it")
+    return path
+
+
+def shared(relative):
+    """A path in the data sets beside the checkout. The test skips where they are absent."""
+    path = ROOT.parent / "shared" / relative
+    if not path.exists():
+        pytest.skip(f"../shared/{relative} is absent")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
