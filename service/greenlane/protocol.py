@@ -1,0 +1,292 @@
+"""What the service and a worker say to each other.
+
+The worker always calls. Routes are under `/worker/v1`; a body is one of the models below, as JSON, unless said.
+
+    POST /poll                              Poll -> Orders          claims, heartbeat and cancellations
+    POST /attempts/{id}/source              SourceRequest -> a git bundle holding SOURCE_REF; 204 if `have` has it
+    GET  /attempts/{id}/lfs/{oid}?path=     -> the bytes of an LFS object of the repository or submodule at `path`
+    PUT  /attempts/{id}/log?offset=N        bytes -> LogSize        a repeat is harmless; resume from `size`
+    PUT  /attempts/{id}/artifacts/{name}    bytes -> 204
+    GET  /attempts/{id}/inputs/{artifact}   -> the OUTPUTS archive of a needed job
+    POST /attempts/{id}/rounds              RoundResult -> Next     a repeat gets the same answer
+
+`/poll` takes the worker's token as a bearer token, and the other routes take the attempt's. 401 is a bad worker
+token, 409 a stale lease (end the attempt and say no more of it), 413 a limit passed and 422 a request that can
+never work, each with the cause in `detail`. Any other failure is worth trying again.
+
+An attempt is a series of rounds in one workspace. The first runs the job. The service answers each result with
+the next round, an experiment that settles blame, or with none, which ends the attempt.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+PREFIX = "/worker/v1"
+SOURCE_REF = "refs/greenlane/source"
+OUTPUTS = "outputs.tar"
+
+MAX_LOG_BYTES = 2**31
+MAX_LOG_CHUNK_BYTES = 8 * 2**20
+MAX_ARTIFACT_BYTES = 20 * 2**30
+MAX_ARTIFACTS = 1000
+MAX_REPORT_BYTES = 64 * 2**20
+MAX_ROUND_BYTES = 256 * 2**20
+MAX_MESSAGE_CHARS = 2000
+MAX_DETAILS_CHARS = 16_000
+
+
+class Message(BaseModel):
+    # Unknown keys are ignored, so that workers and the service can be upgraded one at a time.
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+
+class Gpu(Message):
+    index: int
+    type: str = Field(max_length=100)
+    aliases: list[str] = []
+    """Other types that it answers to: an `H100_PCIe` is also an `H100`."""
+    node: str = ""
+    """Tells the hosts of a cluster apart."""
+    name: str = ""
+    memory_mib: int = 0
+    problem: str | None = None
+    """Why it takes no job for now: a fault, or someone else's memory."""
+
+
+class Held(Message):
+    """An attempt that a worker has not finished cleaning up after."""
+
+    attempt: int
+    gpus: list[int] = []
+
+
+class Poll(Message):
+    name: str = Field(min_length=1, max_length=100)
+    session: str = Field(max_length=64)
+    """New at each start. An attempt from an earlier session that is not in `held` is lost."""
+    sequence: int
+    """Rises with each poll. A newer poll ends an older one, so a worker polls again as soon as it has news."""
+    gpus: list[Gpu] = Field(default=[], max_length=4096)
+    slots: int = Field(ge=0, le=4096)
+    """How many attempts it runs at once. 0 while it winds down."""
+    executor: str = Field(default="process", max_length=32)
+    accepts_untrusted: bool = False
+    runs_images: bool = False
+    held: list[Held] = []
+    cancelling: list[int] = []
+    """Those of `held` that are already being ended, and need no further order."""
+    wait: float = Field(default=20, ge=0, le=60)
+
+
+class Step(Message):
+    name: str
+    run: str
+    env: dict[str, str] = {}
+    timeout: float | None = None
+
+
+class Cache(Message):
+    key: str
+    path: str | None = None
+    """Where in the checkout it appears."""
+    env: str | None = None
+    """A variable that is set to its folder."""
+
+
+class Shard(Message):
+    index: int
+    """From 1."""
+    count: int
+    durations: dict[str, float] = {}
+    """Recorded seconds by node id, the same for every shard on one commit. They outrank the durations file."""
+
+
+class TestDb(Message):
+    __test__ = False
+
+    file: str
+    context: str | None = None
+    facts: dict[str, str] = {}
+    """These outrank what the machine and the job's name say."""
+
+
+class TestPlan(Message):
+    """What the pytest plugin does in every round. Paths are relative to the checkout."""
+
+    __test__ = False
+
+    shard: Shard | None = None
+    durations_file: str | None = None
+    waives: str | None = None
+    only_waived: bool = False
+    """Run the waived tests instead of the others."""
+    test_db: TestDb | None = None
+    first: list[str] = []
+    """Node ids to run before the rest."""
+    test_timeout: float | None = None
+    verbose: bool = False
+
+
+class Pick(Message):
+    """Narrows one pytest invocation, after sharding and waives.
+
+    `only` runs these node ids in this order, `except` leaves them out, and `under` runs those that are one of
+    these ids or lie within one (a folder, a file, a class, a function's cases).
+    """
+
+    step: int | None = None
+    invocation: str | None = None
+    """None, here or in `step`, fits any."""
+    mode: Literal["only", "except", "under"]
+    tests: list[str]
+
+
+class Round(Message):
+    number: int
+    title: str = ""
+    """Says in the log what an experiment is for."""
+    steps: list[int]
+    """Indexes into the job's steps. The round ends at the first that does not exit 0."""
+    picks: list[Pick] = []
+    others: Literal["all", "none"] = "all"
+    """What an invocation runs when no pick fits it."""
+    timeout: float
+    collect_outputs: bool = False
+    """If every step exits 0, upload the job's outputs before reporting."""
+
+
+class Source(Message):
+    repository: str
+    """Names the worker's mirror."""
+    commit: str = Field(pattern=r"^[0-9a-f]{40,64}$")
+
+
+class SourceRequest(Message):
+    path: str = ""
+    """A submodule's path from the top of the checkout, or empty for the repository itself."""
+    have: list[str] = Field(default=[], max_length=64)
+
+
+class Assignment(Message):
+    """Sent again until a poll lists it as held, so a worker may see one twice."""
+
+    attempt: int
+    token: str
+    job: str
+    repository: str
+    trusted: bool
+    cache_scope: Literal["base", "pull"] = "pull"
+    """Caches written for a pull request never reach a run on the base."""
+    source: Source | None
+    """None for `checkout: false`."""
+    gpus: list[int]
+    nodes: int = 1
+    image: str | None = None
+    env: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    steps: list[Step]
+    silence_timeout: float
+    inputs: list[int] = []
+    outputs: list[str] = []
+    """Globs, packed into the one artifact named OUTPUTS and unpacked in the checkout of each dependent job."""
+    artifacts: list[str] = []
+    """Globs of files for people, uploaded one by one after the first round, whatever its result."""
+    caches: list[Cache] = []
+    tests: TestPlan = TestPlan()
+    keep_workspace: float = 0
+    """Seconds, for `--debug`."""
+    round: Round
+
+
+class Orders(Message):
+    start: list[Assignment] = []
+    cancel: list[int] = []
+
+
+class LogSize(Message):
+    size: int
+
+
+class TestResult(Message):
+    __test__ = False
+
+    id: str
+    """The node id; for an error while collecting, that of the file."""
+    outcome: Literal["passed", "failed", "skipped", "flaky"]
+    """`flaky` is a pass after the test runner's own rerun. An expected failure is `skipped`."""
+    seconds: float = 0
+    message: str = ""
+    details: str = ""
+    ended_process: bool = False
+    """It crashed or hung, and `details` holds its stack."""
+    path: str | None = None
+    """Where it failed, relative to the checkout."""
+    line: int | None = None
+    numbers: dict[str, float] = {}
+    """From `record_property`; finite."""
+    waive: str | None = None
+    """The reason of the waive that applies to it; empty if that gives none."""
+
+
+class Invocation(Message):
+    """One start of pytest."""
+
+    key: str
+    """Tells it from the step's other invocations. The same in another round, workspace or commit."""
+    tests: list[TestResult] = []
+    """In the order that they ended."""
+    unfinished: int = 0
+    """How many of the tests that it was to run have no result."""
+    exit_status: int | None = None
+    """None if the process died first."""
+
+
+class ReportFile(Message):
+    """A file from `$GREENLANE_REPORTS` that does not just repeat an invocation."""
+
+    name: str
+    base64: str = ""
+    error: str | None = None
+    """Why it was not sent."""
+
+
+class StepResult(Message):
+    index: int
+    exit_code: int
+    """Negative for a signal."""
+    stopped: Literal["timeout", "silence"] | None = None
+    seconds: float
+    log_start: int
+    log_end: int
+    invocations: list[Invocation] = []
+    reports: list[ReportFile] = []
+
+
+class Trouble(Message):
+    """Why a round could not be carried out."""
+
+    message: str
+    machine: bool
+    """True if another worker may do better. False for a fault of the job, such as outputs that it never made."""
+
+
+class RoundResult(Message):
+    number: int
+    steps: list[StepResult] = []
+    trouble: Trouble | None = None
+    log_size: int
+    """The log is stored up to here before the result is sent, but for `log_tail`."""
+    log_tail: str = ""
+    """The log's last bytes, in base64, which saves a short job a request."""
+    notes: list[str] = []
+    """Plain text for the report: a kept workspace, a listed test that does not exist."""
+    unused_waives: list[str] = []
+    """Waives that apply here and name a collected file, but none of its tests, or a file that does not exist."""
+    peak_gpu_memory_mib: int | None = None
+    gpu_utilisation: float | None = None
+    """The mean so far, from 0 to 1."""
+
+
+class Next(Message):
+    round: Round | None = None

@@ -1,0 +1,174 @@
+"""The service's settings: `greenlane.toml`, outranked by `GREENLANE_*` variables, outranked by flags."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from greenlane.core.access import Restricted, Rule
+from greenlane.core.spelling import did_you_mean
+
+FILE_NAME = "greenlane.toml"
+MAX_FILE_BYTES = 2**20
+
+
+class BadSettings(Exception):
+    pass
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ForgeSettings(Section):
+    url: str
+    webhook_secret: SecretStr = Field(min_length=1)
+    token: SecretStr | None = None
+    client_id: str | None = None
+    client_secret: SecretStr | None = None
+
+
+class GitHubSettings(ForgeSettings):
+    url: str = "https://github.com"
+    api_url: str | None = None
+    app_id: int | str | None = None
+    private_key_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _has_credentials(self) -> Self:
+        if not self.token and not (self.app_id and self.private_key_file):
+            raise ValueError("give either `token`, or `app_id` and `private_key_file`")
+        return self
+
+
+class GiteaSettings(ForgeSettings):
+    token: SecretStr
+
+
+class RepoSettings(Section):
+    name: str = Field(pattern=r"^[\w.-]+/[\w.-]+$")
+    forge: Literal["github", "gitea", "local"] = "github"
+    path: Path | None = None
+    """The checkout, for the local forge."""
+    branches: list[str] = []
+    """Globs of the branches whose pushes run the post-merge jobs. By default, the default branch."""
+    secrets: dict[str, SecretStr] = {}
+    restrict: dict[Restricted, Rule] = {}
+    job_statuses: bool = False
+
+
+class S3Settings(Section):
+    bucket: str
+    endpoint_url: str | None = None
+    region: str | None = None
+    access_key: str | None = None
+    secret_key: SecretStr | None = None
+
+
+class Retention(Section):
+    """In days."""
+
+    artifacts: float = Field(default=14, gt=0)
+    logs: float = Field(default=90, gt=0)
+    test_results: float = Field(default=90, gt=0)
+    runs: float = Field(default=365, gt=0)
+    audit: float = Field(default=730, gt=0)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="GREENLANE_", env_nested_delimiter="__", extra="forbid")
+
+    home: Path = Field(default_factory=lambda: default_home())
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    public_url: str | None = None
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
+    files: Path | None = None
+    """The folder for logs and artifacts, which replicas share. By default, in `home`."""
+    s3: S3Settings | None = None
+    github: GitHubSettings | None = None
+    gitea: GiteaSettings | None = None
+    repos: list[RepoSettings] = []
+    retention: Retention = Retention()
+    lease_seconds: float = Field(default=120, ge=1)
+    """How long a worker or a background task may be silent before its work goes to another."""
+    publish_seconds: float = Field(default=5, ge=0)
+    """The least time between two updates of one pull request."""
+    catch_up_seconds: float = Field(default=300, gt=0)
+    push_margin_seconds: float = Field(default=60, ge=0)
+    """An untrusted head must be this much older than the comment, unless the comment names it."""
+    commands_per_hour: int = Field(default=120, ge=1)
+
+    @property
+    def url(self) -> str:
+        return (self.public_url or f"http://{self.host}:{self.port}").rstrip("/")
+
+    @property
+    def has_forge(self) -> bool:
+        return bool(self.github or self.gitea)
+
+    @model_validator(mode="after")
+    def _repos_have_forges(self) -> Self:
+        seen: set[str] = set()
+        for repo in self.repos:
+            if repo.name.lower() in seen:
+                raise ValueError(f"the repository {repo.name} is listed twice")
+            seen.add(repo.name.lower())
+            if repo.forge == "local" and repo.path is None:
+                raise ValueError(f"the local repository {repo.name} needs a `path`")
+            if repo.forge != "local" and getattr(self, repo.forge) is None:
+                raise ValueError(f"the repository {repo.name} needs a [{repo.forge}] section")
+        return self
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "greenlane"
+
+
+def load(home: Path | None = None, config: Path | None = None, **flags: Any) -> Settings:
+    """Reads `config`, or else the home's own file if it has one. Flags that are None were not given."""
+    if config is None and (named := os.environ.get("GREENLANE_CONFIG")):
+        config = Path(named)
+    path = config or (home or Path(os.environ.get("GREENLANE_HOME") or default_home())) / FILE_NAME
+    try:
+        settings = Settings(**(_read(path) if config or path.exists() else {}))
+    except ValidationError as error:
+        raise BadSettings("\n".join(f"{path}: {_explain(each)}" for each in error.errors())) from None
+    except SettingsError as error:
+        raise BadSettings(f"A GREENLANE_* variable is not valid JSON: {error}") from None
+    given = {name: value for name, value in flags.items() if value is not None}
+    return settings.model_copy(update={**given, "home": (home or settings.home).expanduser().resolve()})
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadSettings(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise BadSettings(f"{path} cannot be read: {error}") from None
+
+
+def _explain(error: Any) -> str:
+    where = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        sections = (Settings, GitHubSettings, RepoSettings, S3Settings, Retention, Rule)
+        known = [name for section in sections for name in section.model_fields]
+        return f"`{where}` is not a setting.{did_you_mean(str(error['loc'][-1]), known)}"
+    message = error["msg"].removeprefix("Value error, ")
+    return f"`{where}`: {message}" if where else str(message)
