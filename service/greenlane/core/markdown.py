@@ -1,0 +1,39 @@
+"""Puts other people's words into Markdown, so that no mention, link, markup or command comes alive."""
+
+import re
+
+# Control characters, the marks that reorder text, and lone surrogates, which cannot be encoded.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Forges look for these in the rendered page, where a backslash no longer protects them. A code span does.
+_LIVE = re.compile(r"@|[#!]\d|://|www\.|mailto:|\bgh-\d|:[\w+-]+:|^/", re.IGNORECASE)
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])")
+_BLOCK_MARK = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[#+=-]))")
+
+
+def code(text: str) -> str:
+    """An inline code span on one line. It may stand in a table cell."""
+    line = _UNPRINTABLE.sub("", re.sub(r"[\r\n\t\u2028\u2029]+", " ", text)).strip() or " "
+    if "|" in line:
+        # A bar ends a cell even inside backticks, and its escape shows outside a table. An entity suits both.
+        return "<code>" + re.sub(r"[\\`*_\[\]<>&|~$@:.]", lambda mark: f"&#{ord(mark[0])};", line) + "</code>"
+    ticks = _longer_ticks(line)
+    padding = " " if "`" in line else ""
+    return f"{ticks}{padding}{line}{padding}{ticks}"
+
+
+def text(text: str) -> str:
+    """Prose on one line. Words that a forge would turn into a mention or link are shown as code."""
+    words = _UNPRINTABLE.sub("", " ".join(text.split())).split()
+    line = " ".join(code(word) if _LIVE.search(word) else _MARKUP.sub(r"\\\g<0>", word) for word in words)
+    return _BLOCK_MARK.sub(r"\g<0>\\", line)
+
+
+def block(text: str) -> str:
+    """A fenced block that its content cannot close. Start it at the beginning of a line."""
+    body = _UNPRINTABLE.sub("", re.sub(r"\r\n?", "\n", text)).strip("\n")
+    fence = _longer_ticks(body).ljust(3, "`")
+    return f"{fence}\n{body}\n{fence}"
+
+
+def _longer_ticks(text: str) -> str:
+    return max(re.findall(r"`+", text), key=len, default="") + "`"
