@@ -1,0 +1,141 @@
+"""What each back end can do, and which one a call gets."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from greenlane_kernels import op, unfused
+from greenlane_kernels.geometry import band_of
+
+GPU_ORDER = ("fused", "cudnn", "flash", "unfused")
+# Without a GPU, `fused` runs in Triton's interpreter, which is for checking and far too slow for work.
+CPU_ORDER = ("flash", "unfused", "fused", "cudnn")
+MAX_FUSED_DIM = 256
+
+
+class UnsupportedCall(ValueError):
+    """The arguments are valid, but the back end cannot honour all of them."""
+
+
+class Call(NamedTuple):
+    """Checked arguments, in the order of the `torch.library` op."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    softmax_offset: Tensor | None
+    causal: bool
+    window: list[int] | None
+    skip_softmax_threshold: float | None
+    scale: float
+
+
+class Choice(NamedTuple):
+    backend: str
+    reason: str
+    refusals: dict[str, str]
+
+
+def choose(call: Call, named: str | None) -> str:
+    if named is None:
+        for name in _order(call):
+            if refusal(name, call) is None:
+                return name
+        reasons = "; ".join(f"{name} {refusal(name, call)}" for name in _order(call))
+        raise UnsupportedCall(f"no back end can do this call: {reasons}")
+    if named not in GPU_ORDER:
+        raise ValueError(f"backend is {named!r}; it must be None or one of {', '.join(GPU_ORDER)}")
+    if reason := refusal(named, call):
+        raise UnsupportedCall(f"backend {named!r} {reason}; leave backend unset to get one that can")
+    return named
+
+
+def explain(call: Call) -> Choice:
+    backend = choose(call, None)
+    refusals = {name: reason for name in _order(call) if (reason := refusal(name, call))}
+    reason = (
+        f"{backend} is the first of {', '.join(_order(call))} that can do this call on {call.q.device.type}"
+    )
+    return Choice(backend, reason + "".join(f"; {name} {why}" for name, why in refusals.items()), refusals)
+
+
+def run(backend: str, call: Call) -> Tensor:
+    q, k, v = call.q, call.k, call.v
+    if backend == "fused":
+        out: Tensor = op.attention(*call)[0]
+        return out
+    if backend == "unfused":
+        band = band_of(q.shape[2], k.shape[2], call.causal, call.window)
+        return unfused.attention(q, k, v, call.softmax_offset, band, call.scale)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION if backend == "flash" else SDPBackend.CUDNN_ATTENTION):
+        return scaled_dot_product_attention(
+            q, k, v, is_causal=_is_triangular(call), scale=call.scale, enable_gqa=_is_grouped(call)
+        )
+
+
+def refusal(backend: str, call: Call) -> str | None:
+    """Why the back end cannot do the call, or None if it can."""
+    if backend == "fused":
+        return _fused_refusal(call)
+    if call.skip_softmax_threshold is not None:
+        return "has no skip_softmax_threshold"
+    return None if backend == "unfused" else _pytorch_refusal(backend, call)
+
+
+def _order(call: Call) -> tuple[str, ...]:
+    return GPU_ORDER if call.q.is_cuda else CPU_ORDER
+
+
+def _is_triangular(call: Call) -> bool:
+    """A lone query sits at the last key, so `causal` hides nothing from it."""
+    if call.causal and call.q.shape[2] > 1:  # noqa: SIM103 (a branch turns a symbolic size into a bool)
+        return True
+    return False
+
+
+def _is_grouped(call: Call) -> bool:
+    if call.q.shape[1] != call.k.shape[1]:  # noqa: SIM103 (as above)
+        return True
+    return False
+
+
+def _fused_refusal(call: Call) -> str | None:
+    q = call.q
+    if q.device.type not in ("cuda", "cpu"):
+        return f"does not run on {q.device.type}"
+    if q.is_cuda and torch.cuda.get_device_capability(q.device)[0] < 8:
+        return "needs compute capability 8.0 or later"
+    if q.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+        return f"does not take {q.dtype}"
+    if q.shape[3] > MAX_FUSED_DIM:
+        return f"takes head sizes up to {MAX_FUSED_DIM}"
+    if q.shape[3] != call.v.shape[3]:
+        return "needs one head size for q, k and v"
+    return None
+
+
+def _pytorch_refusal(backend: str, call: Call) -> str | None:
+    q, k, v = call.q, call.k, call.v
+    if backend == "cudnn" and not q.is_cuda:
+        return "needs a GPU"
+    if call.softmax_offset is not None:
+        return "has no softmax_offset"
+    if call.window is not None:
+        return "has no window"
+    if _is_triangular(call) and q.shape[2] != k.shape[2]:
+        return "cannot align causal bottom-right when the lengths differ"
+    if call.scale <= 0:
+        return "needs a positive scale"
+    if q.numel() == 0 or k.numel() == 0:
+        return "does not take empty tensors"
+    if q.shape[3] != v.shape[3] or any(x.stride(3) != 1 for x in (q, k, v)):
+        return "needs one head size for q, k and v, contiguous in memory"
+    if not q.is_cuda:
+        return None if q.device.type == "cpu" else f"does not run on {q.device.type}"
+    cuda = torch.backends.cuda
+    params = cuda.SDPAParams(q, k, v, None, 0.0, _is_triangular(call), _is_grouped(call))
+    usable = cuda.can_use_flash_attention if backend == "flash" else cuda.can_use_cudnn_attention
+    return None if usable(params) else "is ruled out by PyTorch for this type, shape or GPU"

@@ -1,0 +1,1 @@
+"""References that the kernels are judged against. They share no code with the library."""
