@@ -1,0 +1,1 @@
+"""One script for each change of the schema, oldest first."""

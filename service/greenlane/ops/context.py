@@ -1,0 +1,46 @@
+"""What an op is given: the settings, the stores, the forges and the clock."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from greenlane.forge.connect import connect
+from greenlane.forge.interface import Forge
+from greenlane.forge.mirror import Mirror
+from greenlane.settings import RepoSettings, Settings
+from greenlane.store.database import Database
+from greenlane.store.files import Files
+from greenlane.store.logs import Logs
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A repository that the service is configured for."""
+
+    id: int
+    settings: RepoSettings
+    forge: Forge
+    mirror: Mirror
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+
+@dataclass
+class Context:
+    settings: Settings
+    db: Database
+    files: Files
+    logs: Logs
+    now: Callable[[], float] = time.time
+    repos: dict[int, Repository] = field(default_factory=dict)
+    """By id. Rows of a repository that was taken out of the settings stay, but it is not here."""
+
+    def add_repo(self, repo_id: int, repo: RepoSettings) -> None:
+        forge = connect(self.settings, repo)
+        mirror = Mirror(self.settings.home / "mirrors" / f"{repo_id}.git", forge.remote)
+        self.repos[repo_id] = Repository(repo_id, repo, forge, mirror)
+
+    def repo_named(self, name: str) -> Repository | None:
+        return next((repo for repo in self.repos.values() if repo.name.lower() == name.lower()), None)

@@ -1,0 +1,32 @@
+"""Every table. A change here needs a script in `migrations/`."""
+
+from greenlane.store.tables.base import Base
+from greenlane.store.tables.fleet import Artifact, Attempt, GpuLease, Usage, Worker
+from greenlane.store.tables.inbox import Audit, Chore, Delivery, Reply, Shown
+from greenlane.store.tables.results import Failure, Result, RoundRow, Test
+from greenlane.store.tables.runs import Job, Pull, Repo, Run, RunJob, Split, Tree
+
+__all__ = [
+    "Artifact",
+    "Attempt",
+    "Audit",
+    "Base",
+    "Chore",
+    "Delivery",
+    "Failure",
+    "GpuLease",
+    "Job",
+    "Pull",
+    "Reply",
+    "Repo",
+    "Result",
+    "RoundRow",
+    "Run",
+    "RunJob",
+    "Shown",
+    "Split",
+    "Test",
+    "Tree",
+    "Usage",
+    "Worker",
+]

@@ -1,0 +1,97 @@
+"""Workers, and the attempts that they make."""
+
+from typing import Any
+
+from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from greenlane.store.tables.base import NEVER_REUSE_IDS, Base, Id
+from greenlane.store.tables.runs import Job
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    token_hash: Mapped[str | None] = mapped_column(unique=True)
+    """None once revoked."""
+    drained: Mapped[str | None]
+    """Why it is given no new job."""
+    session: Mapped[str] = mapped_column(default="")
+    sequence: Mapped[int] = mapped_column(default=0)
+    seen_at: Mapped[float | None]
+    """None until its first poll."""
+    gpus: Mapped[list[Any]] = mapped_column(default=list)
+    """As `protocol.Gpu`."""
+    slots: Mapped[int] = mapped_column(default=0)
+    executor: Mapped[str] = mapped_column(default="")
+    accepts_untrusted: Mapped[bool] = mapped_column(default=False)
+    runs_images: Mapped[bool] = mapped_column(default=False)
+
+
+class Attempt(Base):
+    __tablename__ = "attempts"
+    __table_args__ = (
+        UniqueConstraint("job_id", "number"),
+        Index(None, "state", "worker_id"),
+        Index(None, "worker_id", "id"),
+        NEVER_REUSE_IDS,
+    )
+
+    id: Mapped[Id]
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
+    number: Mapped[int]
+    worker_id: Mapped[int] = mapped_column(ForeignKey("workers.id"))
+    session: Mapped[str]
+    token: Mapped[str]
+    gpus: Mapped[list[int]]
+    state: Mapped[str] = mapped_column(default="running")
+    """`running`, `passed`, `failed`, `aborted`, or `error` for a lost lease or a machine's fault."""
+    reason: Mapped[str | None]
+    started_at: Mapped[float]
+    finished_at: Mapped[float | None]
+    lease_until: Mapped[float]
+    log_size: Mapped[int] = mapped_column(default=0)
+    """As of the last round; the stored log of a running attempt is longer."""
+    peak_gpu_memory_mib: Mapped[int | None]
+    gpu_utilisation: Mapped[float | None]
+
+    job: Mapped[Job] = relationship()
+    worker: Mapped[Worker] = relationship()
+
+
+class GpuLease(Base):
+    """The key is what stops one GPU from going to two attempts."""
+
+    __tablename__ = "gpu_leases"
+
+    worker_id: Mapped[int] = mapped_column(ForeignKey("workers.id"), primary_key=True)
+    gpu: Mapped[int] = mapped_column(primary_key=True)
+    attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id", ondelete="CASCADE"), index=True)
+
+
+class Artifact(Base):
+    __tablename__ = "artifacts"
+    __table_args__ = (UniqueConstraint("attempt_id", "name"), NEVER_REUSE_IDS)
+
+    id: Mapped[Id]
+    attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id", ondelete="CASCADE"))
+    name: Mapped[str]
+    key: Mapped[str]
+    """Where its bytes are among the files."""
+    size: Mapped[int]
+    created_at: Mapped[float] = mapped_column(index=True)
+
+
+class Usage(Base):
+    """Where GPU time went, summed by day so that reading it never scans attempts."""
+
+    __tablename__ = "usage"
+
+    day: Mapped[int] = mapped_column(primary_key=True)
+    """Since the epoch."""
+    repo_id: Mapped[int] = mapped_column(ForeignKey("repos.id"), primary_key=True)
+    outcome: Mapped[str] = mapped_column(primary_key=True)
+    """`passed`, `failed`, `aborted`, `retried` (machine faults and experiments), or `saved` by reuse."""
+    gpu_seconds: Mapped[float]

@@ -1,0 +1,179 @@
+"""From a repository down to a job."""
+
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from greenlane.core.pipeline import JobSpec
+from greenlane.store.tables.base import NEVER_REUSE_IDS, Base, Id
+
+
+class Repo(Base):
+    __tablename__ = "repos"
+
+    id: Mapped[Id]
+    name: Mapped[str] = mapped_column(unique=True)
+    forge: Mapped[str]
+    private: Mapped[bool] = mapped_column(default=True)
+    """True until the forge has said otherwise."""
+    default_branch: Mapped[str | None]
+    url: Mapped[str | None]
+    caught_up_at: Mapped[float]
+    """Every comment made before this has been seen."""
+
+
+class Pull(Base):
+    __tablename__ = "pulls"
+    __table_args__ = (UniqueConstraint("repo_id", "number"),)
+
+    id: Mapped[Id]
+    repo_id: Mapped[int] = mapped_column(ForeignKey("repos.id"))
+    number: Mapped[int]
+    title: Mapped[str] = mapped_column(default="")
+    author: Mapped[str] = mapped_column(default="")
+    url: Mapped[str] = mapped_column(default="")
+    open: Mapped[bool] = mapped_column(default=True)
+    branch: Mapped[str] = mapped_column(default="")
+    base_branch: Mapped[str] = mapped_column(default="")
+    head_sha: Mapped[str] = mapped_column(default="")
+    head_seen_at: Mapped[float] = mapped_column(default=0)
+
+    repo: Mapped[Repo] = relationship()
+
+
+class Tree(Base):
+    """One tested state of the code: a head merged into a pinned base, or a commit of a branch. It has one ledger."""
+
+    __tablename__ = "trees"
+    __table_args__ = (Index(None, "repo_id", "head_sha"),)
+
+    id: Mapped[Id]
+    repo_id: Mapped[int] = mapped_column(ForeignKey("repos.id"))
+    pull_id: Mapped[int | None] = mapped_column(ForeignKey("pulls.id"), index=True)
+    kind: Mapped[str]
+    """`pull`, `branch` or `merge-queue`."""
+    branch: Mapped[str]
+    head_sha: Mapped[str]
+    base_branch: Mapped[str]
+    base_sha: Mapped[str]
+    merge_sha: Mapped[str]
+    trusted: Mapped[bool]
+    required: Mapped[list[str]]
+    notes: Mapped[list[str]] = mapped_column(default=list)
+    """Markdown: how this change alters its own CI."""
+    retired: Mapped[bool] = mapped_column(default=False)
+    """Its results no longer count."""
+    waiver: Mapped[dict[str, Any] | None]
+    """Set by `skip` (kind, by, reason) or `reuse-pipeline` (kind, by, sha)."""
+    created_at: Mapped[float]
+
+    repo: Mapped[Repo] = relationship()
+    pull: Mapped[Pull | None] = relationship()
+
+
+class Split(Base):
+    """The durations that all shards of one job are cut by on one tree, in whichever run."""
+
+    __tablename__ = "splits"
+
+    tree_id: Mapped[int] = mapped_column(ForeignKey("trees.id", ondelete="CASCADE"), primary_key=True)
+    job_group: Mapped[str] = mapped_column(primary_key=True)
+    durations: Mapped[dict[str, float]]
+
+
+class Run(Base):
+    __tablename__ = "runs"
+    __table_args__ = (Index(None, "repo_id", "id"), Index(None, "state", "id"), NEVER_REUSE_IDS)
+
+    id: Mapped[Id]
+    repo_id: Mapped[int] = mapped_column(ForeignKey("repos.id"))
+    pull_id: Mapped[int | None] = mapped_column(ForeignKey("pulls.id"), index=True)
+    tree_id: Mapped[int] = mapped_column(ForeignKey("trees.id", ondelete="CASCADE"), index=True)
+    trigger: Mapped[str]
+    """`comment`, `dashboard`, `check`, `auto`, `push`, `schedule`, `merge-queue`, or `blame` for an experiment."""
+    source: Mapped[str] = mapped_column(unique=True)
+    """What asked for it. Nothing starts two."""
+    command: Mapped[str]
+    actor: Mapped[str]
+    author: Mapped[str]
+    branch: Mapped[str]
+    title: Mapped[str]
+    state: Mapped[str] = mapped_column(default="running")
+    """`running` (from the start, also while its jobs wait), `passed`, `failed`, `error` or `aborted`."""
+    reason: Mapped[str | None]
+    replaced_by: Mapped[int | None]
+    fail_fast: Mapped[bool]
+    created_at: Mapped[float]
+    finished_at: Mapped[float | None]
+    report: Mapped[str | None] = mapped_column(deferred=True)
+    """Markdown, written once, shortly after the run ends."""
+    published: Mapped[bool] = mapped_column(default=False)
+
+    repo: Mapped[Repo] = relationship()
+    pull: Mapped[Pull | None] = relationship()
+    tree: Mapped[Tree] = relationship()
+    links: Mapped[list["RunJob"]] = relationship(back_populates="run", order_by="RunJob.position", passive_deletes=True)
+
+
+class Job(Base):
+    """One request for a job on a tree. Runs that want the same thing share it."""
+
+    __tablename__ = "jobs"
+    __table_args__ = NEVER_REUSE_IDS
+
+    id: Mapped[Id]
+    tree_id: Mapped[int] = mapped_column(ForeignKey("trees.id", ondelete="CASCADE"), index=True)
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), index=True)
+    """The run that first asked for it."""
+    name: Mapped[str]
+    definition: Mapped[dict[str, Any]]
+    options: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """A `core.options.JobOptions`."""
+    needs: Mapped[list[int]] = mapped_column(default=list)
+    counts: Mapped[bool] = mapped_column(default=True)
+    """False when it runs only chosen tests, so that its pass completes nothing."""
+    priority: Mapped[int] = mapped_column(default=0)
+    """1 for `--high-priority`, -1 for a push or a schedule."""
+    state: Mapped[str] = mapped_column(default="waiting", index=True)
+    """See `core.states`."""
+    reason: Mapped[str | None]
+    waits_for: Mapped[int | None] = mapped_column(index=True)
+    """While `judging`, the job on the base commit whose results it needs."""
+    passed: Mapped[int] = mapped_column(default=0)
+    failed: Mapped[int] = mapped_column(default=0)
+    skipped: Mapped[int] = mapped_column(default=0)
+    flaky: Mapped[int] = mapped_column(default=0)
+    waived: Mapped[int] = mapped_column(default=0)
+    on_cpu: Mapped[bool] = mapped_column(default=False)
+    """It wanted a GPU if there was one, and there was none."""
+    notes: Mapped[list[str]] = mapped_column(default=list)
+    seconds: Mapped[float] = mapped_column(default=0)
+    gpu_seconds: Mapped[float] = mapped_column(default=0)
+    attempt_id: Mapped[int | None]
+    """The newest."""
+    created_at: Mapped[float]
+    queued_at: Mapped[float | None]
+    started_at: Mapped[float | None]
+    finished_at: Mapped[float | None]
+
+    tree: Mapped[Tree] = relationship()
+    run: Mapped[Run] = relationship()
+
+    @cached_property
+    def spec(self) -> JobSpec:
+        return JobSpec.model_validate(self.definition)
+
+
+class RunJob(Base):
+    __tablename__ = "run_jobs"
+
+    run_id: Mapped[int] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True, index=True)
+    position: Mapped[int]
+    reused: Mapped[bool] = mapped_column(default=False)
+    """It had passed before this run began."""
+
+    run: Mapped[Run] = relationship(back_populates="links")
+    job: Mapped[Job] = relationship(lazy="joined", innerjoin=True)
