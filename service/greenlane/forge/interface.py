@@ -42,6 +42,10 @@ class Remote:
     authorization: str | None = field(default=None, repr=False)
     """The HTTP header's value."""
 
+    @property
+    def is_local(self) -> bool:
+        return self.url.startswith("/")
+
 
 @dataclass(frozen=True)
 class PullInfo:

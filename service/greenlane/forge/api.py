@@ -1,0 +1,179 @@
+"""One forge's REST API: redirects, pages, rate limits, and failures as `Unavailable`, `Refused` or `Gone`."""
+
+import base64
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from typing import Any, Protocol
+
+import httpx
+
+from greenlane.forge.interface import Gone, Refused, Unavailable
+from greenlane.forge.limits import Throttle
+
+TIMEOUT = httpx.Timeout(15, connect=5)
+MAX_REDIRECTS = 3
+MAX_PAGES = 300
+
+
+class Credentials(Protocol):
+    def token(self) -> str: ...
+
+    def forget(self) -> bool:
+        """Called when the forge rejects the token. True if a new one can be had."""
+
+
+class FixedToken:
+    def __init__(self, token: str) -> None:
+        self._token = token.strip()
+
+    def token(self) -> str:
+        # The HTTP client's own complaint would quote the token.
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise Unavailable("The forge's `token` holds characters that no token has. Copy it again.", 60)
+        return self._token
+
+    def forget(self) -> bool:
+        return False
+
+
+def basic(user: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def same_origin(one: str | httpx.URL, other: str | httpx.URL) -> bool:
+    one, other = httpx.URL(one), httpx.URL(other)
+    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
+
+
+def timestamp(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def json_of(response: httpx.Response) -> Any:
+    try:
+        return response.json()
+    except ValueError:
+        raise Unavailable(
+            f"{_named(response)} did not answer with JSON. Is that the forge's address?"
+        ) from None
+
+
+class Api:
+    def __init__(self, url: str, headers: Mapping[str, str] | None = None, *, paced: bool = False) -> None:
+        self.url = url.rstrip("/")
+        self._headers = {"User-Agent": "greenlane", "Accept": "application/json", **(headers or {})}
+        self._throttle = Throttle(paced)
+
+    @cached_property
+    def _client(self) -> httpx.Client:
+        return httpx.Client(headers=self._headers, timeout=TIMEOUT)
+
+    def get(self, path: str, credentials: Credentials, **query: Any) -> Any:
+        return json_of(self.request("GET", path, credentials, query=query))
+
+    def pages(
+        self, path: str, credentials: Credentials, key: str | None = None, **query: Any
+    ) -> Iterator[Any]:
+        """The items of every page. `key` names the list where a page is an object."""
+        response = self.request("GET", path, credentials, query=query)
+        for _ in range(MAX_PAGES):
+            yield from (json_of(response)[key] if key else json_of(response)) or []
+            if "next" not in response.links:
+                return
+            response = self.request("GET", response.links["next"]["url"], credentials)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        credentials: Credentials | None,
+        *,
+        query: Mapping[str, Any] | None = None,
+        json: Any = None,
+        form: Mapping[str, str] | None = None,
+    ) -> httpx.Response:
+        url = httpx.URL(self.url + path if path.startswith("/") else path).copy_merge_params(query or {})
+        creates = method == "POST" and path.endswith(("/comments", "/reactions"))
+        self._throttle.admit(writes=method != "GET" and path.startswith("/repos/"), creates=creates)
+        response = self._follow(method, url, credentials, json=json, data=form)
+        if response.status_code == 401 and credentials and credentials.forget():
+            response = self._follow(method, url, credentials, json=json, data=form)
+        if not response.is_success:
+            raise self._failure(response)
+        self._throttle.succeeded()
+        return response
+
+    def _follow(
+        self, method: str, url: httpx.URL, credentials: Credentials | None, **body: Any
+    ) -> httpx.Response:
+        """A renamed repository redirects writes too, so the method and body are kept."""
+        headers = {"Authorization": f"Bearer {credentials.token()}"} if credentials else {}
+        for _ in range(MAX_REDIRECTS + 1):
+            if not same_origin(url, self.url):
+                raise Refused(
+                    f"{self.url} sent us on to {url.scheme}://{url.netloc.decode()}. Check its `url`."
+                )
+            response = self._send(method, url, headers=headers, **body)
+            if not response.has_redirect_location:
+                return response
+            url = url.join(response.headers["location"])
+        raise Unavailable(f"{_named(response)} redirected more than {MAX_REDIRECTS} times.")
+
+    def _send(self, method: str, url: httpx.URL, **parts: Any) -> httpx.Response:
+        if method == "GET":  # Safe to repeat, and most such faults are one stale connection or one bad proxy.
+            with contextlib.suppress(httpx.NetworkError, httpx.RemoteProtocolError):
+                response = self._client.request(method, url, **parts)
+                if not response.is_server_error or "retry-after" in response.headers:
+                    return response
+        try:
+            return self._client.request(method, url, **parts)
+        except httpx.HTTPError as error:
+            cause = str(error) or type(error).__name__
+            raise Unavailable(f"{method} {url.copy_with(query=None)} got no answer: {cause}") from None
+
+    def _failure(self, response: httpx.Response) -> Exception:
+        status, said = response.status_code, _message(response)
+        message = f"{_named(response)} answered {status}: {said}"
+        wait = _asked_wait(response.headers)
+        if status == 429 or (status == 403 and (wait is not None or "rate limit" in said.lower())):
+            return Unavailable(message, self._throttle.pause(wait))
+        if status == 422 and "submitted too quickly" in said:
+            return Unavailable(message, self._throttle.pause(None))
+        if status >= 500 or status == 408:
+            return Unavailable(message, wait)
+        if status == 401:  # The work should still be there when the operator has replaced the credentials.
+            return Unavailable(message, 60)
+        if status in (404, 410):
+            return Gone(message)
+        needed = response.headers.get("x-accepted-github-permissions")
+        return Refused(f"{message} (it needs {needed})" if needed and status == 403 else message)
+
+
+def _named(response: httpx.Response) -> str:
+    return f"{response.request.method} {response.request.url.copy_with(query=None)}"
+
+
+def _message(response: httpx.Response) -> str:
+    try:
+        body = response.json()
+        parts = [body.get("message") or body.get("error_description"), body.get("errors")]
+    except (ValueError, AttributeError):
+        parts = []
+    return " ".join(str(part) for part in parts if part)[:300] or response.reason_phrase
+
+
+def _asked_wait(headers: httpx.Headers) -> float | None:
+    with contextlib.suppress(ValueError, KeyError):
+        if headers.get("retry-after", "").isdecimal():
+            return float(headers["retry-after"])
+        # Against the forge's own clock, which ours may differ from.
+        now = parsedate_to_datetime(headers["date"]).timestamp() if "date" in headers else time.time()
+        if "retry-after" in headers:
+            return max(1.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - now)
+        if headers["x-ratelimit-remaining"] == "0":
+            return max(1.0, int(headers["x-ratelimit-reset"]) - now)
+    return None

@@ -1,0 +1,129 @@
+"""GitHub and GitHub Enterprise, as an App or with a token."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from greenlane.core.access import Role
+from greenlane.forge import limits
+from greenlane.forge.api import Api, timestamp
+from greenlane.forge.events import Commented
+from greenlane.forge.github_app import Installation
+from greenlane.forge.hosted import HostedForge, segment
+from greenlane.forge.interface import Annotation, Check, Gone, PullInfo, Refused
+from greenlane.forge.webhooks import epoch
+
+MAX_ANNOTATIONS = 200
+ANNOTATIONS_PER_REQUEST = 50
+MAX_OUTPUT_BYTES = 65_535
+
+_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+_RERUN = {"label": "Rerun failed", "description": "Run again only what did not pass", "identifier": "rerun"}
+_ROLES: dict[str, Role] = {"admin": "admin", "write": "write", "read": "read"}
+_FINER_ROLES: dict[tuple[str, str], Role] = {("write", "maintain"): "maintain", ("read", "triage"): "triage"}
+
+
+def github_api(web_url: str, api_url: str | None = None) -> Api:
+    host = (urlsplit(web_url).hostname or "").removeprefix("www.")
+    cloud = host == "github.com" or host.endswith(".ghe.com")
+    default = f"https://api.{host}" if cloud else f"{web_url.rstrip('/')}/api/v3"
+    # An Enterprise Server has no rate limits unless its administrator sets some, and then it says so.
+    return Api(api_url or default, _HEADERS, paced=cloud)
+
+
+class GitHub(HostedForge):
+    def role(self, login: str) -> Role:
+        try:
+            grant = self.get(f"{self.path}/collaborators/{segment(login)}/permission")
+        except Gone:
+            return "none"
+        # `role_name` may be any custom name, so it only refines `permission`.
+        finer = _FINER_ROLES.get((grant["permission"], grant.get("role_name")))
+        return finer or _ROLES.get(grant["permission"], "none")
+
+    def in_team(self, login: str, team: str) -> bool:
+        organisation, slug = map(segment, self._team(team))
+        try:
+            membership = self.get(f"/orgs/{organisation}/teams/{slug}/memberships/{segment(login)}")
+        except Refused:
+            return False
+        return bool(membership["state"] == "active")
+
+    def head_pushed_at(self, pull: PullInfo) -> float | None:
+        if pull.head_repo is None:
+            return None
+        try:
+            moves = self.get(
+                f"/repos/{pull.head_repo}/activity", ref=f"refs/heads/{pull.head_branch}", per_page=1
+            )
+        except Refused:
+            return None
+        # Only the newest move counts: the branch may have left this commit and come back.
+        return epoch(moves[0]["timestamp"]) if moves and moves[0]["after"] == pull.head_sha else None
+
+    def comments_since(self, since: float) -> list[Commented]:
+        query: dict[str, Any] = {"since": timestamp(since - 1), "sort": "created", "direction": "asc"}
+        return self._unedited(
+            self.api.pages(f"{self.path}/issues/comments", self.credentials, per_page=100, **query), since
+        )
+
+    def put_check(self, check: Check) -> None:
+        if not isinstance(self.credentials, Installation):
+            return
+        fields = _check_fields(check)
+        known = self._check_run(check)
+        # Updates append annotations, so they are sent once the check has ended, and only those that it lacks.
+        sent = known["output"]["annotations_count"] if known else 0
+        pending = [_annotation(each) for each in check.annotations[sent:MAX_ANNOTATIONS] if check.conclusion]
+        for start in range(0, len(pending) or 1, ANNOTATIONS_PER_REQUEST):
+            fields["output"]["annotations"] = pending[start : start + ANNOTATIONS_PER_REQUEST]
+            if known:
+                self._write("PATCH", f"/check-runs/{known['id']}", **fields)
+            else:
+                known = self._write("POST", "/check-runs", head_sha=check.sha, **fields)
+
+    def _check_run(self, check: Check) -> Any:
+        path = f"{self.path}/commits/{check.sha}/check-runs"
+        runs = self.api.pages(
+            path, self.credentials, "check_runs", check_name=check.name, filter="all", per_page=100
+        )
+        ours = [
+            run
+            for run in runs
+            if run["external_id"] == check.external_id
+            and f"{(run['app'] or {}).get('slug')}[bot]" == self.own_login()
+        ]
+        newest = max(ours, key=lambda run: run["id"], default=None)
+        # A check run that has ended can neither start again nor lose its annotations. A new one takes its place.
+        if newest and newest["status"] == "completed" and newest["conclusion"] != check.conclusion:
+            return None
+        return newest
+
+    def _ask_own_login(self) -> str:
+        if isinstance(self.credentials, Installation):
+            return f"{self.api.get('/app', self.credentials.app)['slug']}[bot]"
+        return super()._ask_own_login()
+
+
+def _check_fields(check: Check) -> dict[str, Any]:
+    output = {
+        "title": limits.cut(check.title, 255),
+        "summary": limits.cut_bytes(check.summary, MAX_OUTPUT_BYTES),
+    }
+    fields = {"name": check.name, "external_id": check.external_id, "output": output, "status": "in_progress"}
+    link = {"details_url": check.url} if check.url else {}
+    if check.conclusion is None:
+        return {**fields, **link}
+    actions = [] if check.conclusion == "success" else [_RERUN]
+    return {**fields, **link, "status": "completed", "conclusion": check.conclusion, "actions": actions}
+
+
+def _annotation(annotation: Annotation) -> dict[str, Any]:
+    line = max(1, annotation.line)
+    return {
+        "path": annotation.path,
+        "start_line": line,
+        "end_line": line,
+        "annotation_level": annotation.level,
+        "title": limits.cut(annotation.title, 255),
+        "message": limits.cut_bytes(annotation.message or annotation.title, 64_000),
+    }
