@@ -1,8 +1,10 @@
 """Logs and test reports in, findings out. Nothing here touches the network, a file or a database."""
 
-from greenlane.analysis.engine import Baseline, Rule, analyse_failure, analyse_log, baseline_of
+from greenlane.analysis.baseline import Baseline, baseline_of
+from greenlane.analysis.engine import analyse_failure, analyse_log
 from greenlane.analysis.finding import CATEGORIES, Finding
 from greenlane.analysis.junit import Report, ReportCase, UnreadableReport, read_junit
+from greenlane.analysis.rules import Rule
 from greenlane.analysis.traits import Case, shared_traits
 
 __all__ = [

@@ -1,0 +1,123 @@
+"""Says what a chosen line means: a summary, advice, an excerpt and a signature."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from greenlane.analysis.evidence import clip, excerpt, message_at
+from greenlane.analysis.finding import Finding
+from greenlane.analysis.gpu_memory import shortage_of
+from greenlane.analysis.lines import Line
+from greenlane.analysis.numerics import ADVICE, margin_of
+from greenlane.analysis.place import STACK_LINES, Place, own_frame, place_of, stack_at
+from greenlane.analysis.ranking import Hit
+from greenlane.analysis.rules import OWN_WEIGHT
+from greenlane.analysis.signature import signature, without_parameters
+
+SUMMARY_WIDTH = 200
+
+# For these, each tool and each call words one and the same cause in its own way.
+_ONE_CAUSE = {
+    "gpu-memory", "no-gpu", "driver-mismatch", "disk-full", "shm-full", "kernel-assert", "pickled-extra-state",
+}  # fmt: skip
+_REFUSED_CLASS = re.compile(r"Unsupported global: GLOBAL ([\w.]+)|Unsupported class ([\w.]+)")
+_SUMMARY_ROW = re.compile(r"^(?:FAILED|ERROR) \S+::.*? - ")
+_LOCAL_HOST = re.compile(r"localhost|127\.0\.0\.1|\[::1\]|0\.0\.0\.0|testserver")
+
+
+def describe(lines: Sequence[Line], hit: Hit) -> Finding:
+    cause, line = hit.cause, lines[hit.index]
+    message = message_at(lines, hit.index)
+    text = "\n".join(part.text for part in message)
+    place = place_of(lines, hit.index)
+    headline = _SUMMARY_ROW.sub("", line.text)
+    if headline.endswith(":") and line is not message[-1]:
+        headline += " " + message[message.index(line) + 1].text
+    shown = message[max(message.index(line) - 3, 0) :]
+    finding = Finding(
+        cause.category,
+        cause.summary or headline,
+        cause.advice,
+        excerpt=excerpt(shown if line.raised else shown[:6]),
+        signature=signature(cause.category, without_parameters(headline, place.parameters)),
+        location=place.location,
+        poisons=cause.poisons,
+        # A server on this host that does not answer was most likely started by the job.
+        machine=cause.machine and not (cause.category == "network" and _LOCAL_HOST.search(line.text)),
+    )
+    if cause.name in _ONE_CAUSE or cause.summary:
+        finding = replace(finding, signature=signature(cause.name))
+
+    if cause.weight == OWN_WEIGHT:
+        pass
+    elif cause.category == "numerical":
+        finding = _numerical(finding, text, place)
+    elif cause.category == "assertion" and place.statement:
+        # The values differ from case to case; the statement does not.
+        finding = replace(finding, signature=signature("assertion", _site(place)))
+    elif cause.category in ("timeout", "crash"):
+        finding = _stopped(finding, lines, hit.index, place)
+    elif cause.name == "gpu-memory" and (shortage := shortage_of(line.text)):
+        finding = replace(
+            finding,
+            summary=shortage.summary,
+            advice=shortage.advice,
+            machine=shortage.machine,
+            signature=signature(cause.name, shortage.kind),
+        )
+    elif cause.name == "weights-only":
+        refused = _REFUSED_CLASS.search(text)
+        name = refused[refused.lastindex or 0] if refused else "an object"
+        summary = f"torch.load refused to unpickle {name} (weights_only)"
+        finding = replace(finding, summary=summary, signature=signature(cause.name, name))
+    elif "CompilationError" in line.text:
+        finding = _triton(finding, lines, hit.index, message)
+    elif " " not in headline:  # A bare `NotImplementedError` says nothing but where it was raised.
+        finding = replace(finding, signature=signature(headline, _site(place)))
+    return replace(finding, summary=clip(" ".join(finding.summary.split()), SUMMARY_WIDTH))
+
+
+def _site(place: Place) -> str:
+    """Has no line number, as a pull request moves lines."""
+    return f"{PurePosixPath(place.location[0]).name if place.location else ''} {place.statement}"
+
+
+def _numerical(finding: Finding, text: str, place: Place) -> Finding:
+    margin = margin_of(text, place.statement)
+    site = _site(place) if place.statement else finding.signature
+    if margin is None:
+        return replace(finding, signature=signature("numerical", site))
+    return replace(
+        finding,
+        summary=f"{margin.kind[0].upper()}{margin.kind[1:]}: {margin.text}",
+        advice=ADVICE[margin.kind],
+        signature=signature(margin.kind, site),
+    )
+
+
+def _stopped(finding: Finding, lines: Sequence[Line], index: int, place: Place) -> Finding:
+    """Every hang and every segfault has the same words, so the stack tells them apart."""
+    stack = [] if lines[index].raised and place.location else stack_at(lines, index)
+    if stack:
+        place = own_frame(stack)
+        shown = [
+            replace(lines[index], indent=0),
+            *(replace(frame, indent=2) for frame in stack[:STACK_LINES]),
+        ]
+        finding = replace(finding, excerpt=excerpt(shown), location=place.location)
+    return replace(finding, signature=signature(finding.category, finding.summary, _site(place)))
+
+
+def _triton(finding: Finding, lines: Sequence[Line], index: int, message: Sequence[Line]) -> Finding:
+    """Triton's message is a position and the kernel's source. The reason follows its caret, or was raised before."""
+    after_caret = [
+        below.text for above, below in zip(message, message[1:], strict=False) if above.text == "^"
+    ]
+    before = [line.text for line in lines[max(index - 300, 0) : index] if re.match(r"\w+Error: ", line.text)]
+    reason = next(iter(after_caret + before[-1:]), "")
+    if not reason:
+        return finding
+    return replace(
+        finding, summary=f"A Triton kernel does not compile: {reason}", signature=signature("triton", reason)
+    )

@@ -1,0 +1,188 @@
+"""Rules about single lines: the built-in ones under `knowledge/`, and a repository's own.
+
+All of them run on RE2, whose time is linear in the text whatever the pattern.
+"""
+
+import time
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Any
+
+import re2
+
+from greenlane.analysis.finding import CATEGORIES
+
+MAX_RULES = 100
+MAX_PATTERN = 500
+MAX_PROGRAM = 1000
+MAX_TEXT = 1000
+OWN_WEIGHT = 120
+"""A repository knows its logs better than we do."""
+
+# The first rule that matches takes the line, so specific files come first.
+_FILES = ("machine", "gpu", "model", "build", "process")
+# Weaker rules match all over any log, so they count only near its end and near stronger ones.
+_SCAN_WEIGHT = 52
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A repository's own rule: a line that matches `pattern` (RE2 syntax) is the cause."""
+
+    pattern: str
+    category: str
+    summary: str = ""
+    advice: str = ""
+
+    def __post_init__(self) -> None:
+        if self.category not in CATEGORIES:
+            raise ValueError(f"{self.category!r} is not a category; use one of {', '.join(CATEGORIES)}")
+        if max(len(self.summary), len(self.advice)) > MAX_TEXT:
+            raise ValueError(f"a rule's summary and advice may have {MAX_TEXT} characters each; shorten them")
+        if len(self.pattern) > MAX_PATTERN:
+            raise ValueError(f"the pattern has over {MAX_PATTERN} characters; split it into several rules")
+        try:
+            compiled = re2.compile(self.pattern, _options(utf8=True))
+        except (re2.error, UnicodeError) as error:
+            cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+            raise ValueError(
+                f"the pattern {self.pattern!r} is not valid: {cause}. "
+                "Patterns use RE2 syntax, which has no look-around or back-references"
+            ) from None
+        if compiled.programsize > MAX_PROGRAM:
+            raise ValueError(f"the pattern {self.pattern!r} is too complex; use * or + for long repeats")
+        if compiled.search(""):
+            raise ValueError(f"the pattern {self.pattern!r} matches an empty line; make it require some text")
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    """A kind of failure, with the lines that show it as pairs of a pattern and an example."""
+
+    name: str
+    category: str
+    weight: int
+    signs: Sequence[Sequence[str]]
+    summary: str = ""
+    advice: str = ""
+    machine: bool = False
+    poisons: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Doubt:
+    """A reason to think that a line is not the cause, however it looks."""
+
+    name: str
+    penalty: int
+    signs: Sequence[Sequence[str]]
+
+
+def _options(*, utf8: bool = False) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    options.never_nl = True
+    options.max_mem = 2**23 if utf8 else 2**25
+    if not utf8:
+        options.encoding = (
+            re2.Options.Encoding.LATIN1
+        )  # Bytes: smaller automata, and bad UTF-8 still matches.
+    return options
+
+
+class PatternSet:
+    """Tells in one pass which of many patterns occur in a text."""
+
+    def __init__(self, patterns: Iterable[str], *, utf8: bool = False) -> None:
+        self._set = re2.Set.SearchSet(_options(utf8=utf8))
+        for pattern in patterns:
+            self._set.Add(f"(?m){pattern}".encode())
+        self._set.Compile()
+
+    def matches(self, text: bytes) -> Sequence[int]:
+        return self._set.Match(text) or ()
+
+
+def _load(name: str) -> dict[str, Any]:
+    return tomllib.loads((files(__package__) / "knowledge" / f"{name}.toml").read_text("utf-8"))
+
+
+@cache
+def causes() -> tuple[Cause, ...]:
+    return tuple(Cause(**entry) for name in _FILES for entry in _load(name)["rule"])
+
+
+@cache
+def doubts() -> tuple[Doubt, ...]:
+    return tuple(Doubt(**entry) for entry in _load("harmless")["doubt"])
+
+
+def _union(rule: Cause | Doubt) -> str:
+    return "|".join(f"(?:{pattern})" for pattern, _example in rule.signs)
+
+
+@cache
+def _cause_set() -> PatternSet:
+    return PatternSet(map(_union, causes()))
+
+
+@cache
+def _doubt_set() -> PatternSet:
+    return PatternSet(map(_union, doubts()))
+
+
+def cause_of(text: str) -> Cause | None:
+    found = _cause_set().matches(text.encode())
+    return causes()[min(found)] if found else None
+
+
+def penalty_of(text: str) -> int:
+    return max((doubts()[index].penalty for index in _doubt_set().matches(text.encode())), default=0)
+
+
+def strong_patterns() -> list[str]:
+    return [_union(cause) for cause in causes() if cause.weight >= _SCAN_WEIGHT]
+
+
+class OwnRules:
+    """A repository's rules, on an allowance of CPU time.
+
+    Linear time can still be a thousand steps a byte. Rules that use up their allowance are left out until
+    they have earned more, so that they slow an analysis by a constant factor at worst.
+    """
+
+    _MOST_SECONDS = 2.0
+    _SECONDS_PER_BYTE = 20e-9
+    _SECONDS_PER_CALL = 20e-6
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        if len(rules) > MAX_RULES:
+            raise ValueError(f"there are {len(rules)} rules and at most {MAX_RULES} are allowed; merge some")
+        self._set = PatternSet((rule.pattern for rule in rules), utf8=True)
+        self._seconds = self._MOST_SECONDS
+        self._causes = [
+            Cause(f"own {rule.pattern}", rule.category, OWN_WEIGHT, (), rule.summary, rule.advice)
+            for rule in rules
+        ]
+
+    def matches(self, text: bytes) -> Sequence[int]:
+        earned = self._SECONDS_PER_CALL + self._SECONDS_PER_BYTE * len(text)
+        self._seconds = min(self._seconds + earned, self._MOST_SECONDS)
+        if self._seconds < 0:
+            return ()
+        started = time.thread_time()
+        found = self._set.matches(text)
+        self._seconds -= time.thread_time() - started
+        return found
+
+    def cause_of(self, text: str) -> Cause | None:
+        found = self.matches(text.encode())
+        return self._causes[min(found)] if found else None
+
+
+@lru_cache(maxsize=8)
+def compile_own(rules: tuple[Rule, ...]) -> OwnRules | None:
+    return OwnRules(rules) if rules else None
