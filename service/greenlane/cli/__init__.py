@@ -7,6 +7,8 @@ import typer
 
 # verb -> "module:attribute", where the attribute is a function or a group of sub-commands.
 VERBS = {
+    "plan": "plan:plan",
+    "schema": "schema:schema",
     "analyze": "analyze:analyze",
 }
 

@@ -1,0 +1,6 @@
+"""Comment commands: `lines` finds them, `words` splits one up, `grammar` says what it asks for."""
+
+from greenlane.core.commands.command import Command, Mistake, Verb
+from greenlane.core.commands.grammar import parse
+
+__all__ = ["Command", "Mistake", "Verb", "parse"]

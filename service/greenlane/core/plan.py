@@ -1,0 +1,179 @@
+"""Checks commands against a pipeline, and chooses their jobs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from greenlane.core import selection, wording
+from greenlane.core.commands.command import Command, Misread, Mistake
+from greenlane.core.pipeline import FILE_NAME, JobSpec, Pipeline
+from greenlane.core.pipeline.patterns import fits
+from greenlane.core.pipeline.spec import Names
+from greenlane.core.spelling import did_you_mean, listed, quoted
+
+SHOWN_JOBS = 100
+
+
+@dataclass(frozen=True)
+class Plan:
+    command: Command
+    jobs: tuple[str, ...] = ()
+    """With their needs. For `rerun`, only those named; none means all that failed."""
+    message: str = ""
+    debug_job: str | None = None
+    """The job whose workspace `--debug` keeps."""
+
+
+def plan(
+    commands: Sequence[Command | Mistake], pipeline: Pipeline | None, changed: Sequence[str] | None
+) -> list[Plan | Mistake]:
+    """One entry for each command. If any is mistaken, all come back as mistakes, so that none runs."""
+    plans = [each if isinstance(each, Mistake) else _plan(each, pipeline, changed) for each in commands]
+    if all(isinstance(each, Plan) for each in plans):
+        return plans
+    return [each if isinstance(each, Mistake) else _held_back(each.command) for each in plans]
+
+
+def usage(pipeline: Pipeline | None) -> str:
+    groups: dict[str, JobSpec] = {}
+    for job in pipeline.jobs.values() if pipeline else ():
+        groups.setdefault(job.group, job)
+    return wording.render(
+        "usage.md",
+        selectors=pipeline.selectors if pipeline else {},
+        jobs=list(groups.values())[:SHOWN_JOBS],
+        more=max(0, len(groups) - SHOWN_JOBS),
+    )
+
+
+def _held_back(command: Command) -> Mistake:
+    message = (
+        f"{quoted(command.text)} was not carried out, because another command in the comment is mistaken."
+    )
+    return Mistake(message, command.text)
+
+
+def _plan(command: Command, pipeline: Pipeline | None, changed: Sequence[str] | None) -> Plan | Mistake:
+    if command.verb == "help":
+        return Plan(command, message=usage(pipeline))
+    if command.verb not in ("run", "rerun"):
+        return Plan(command)
+    if pipeline is None:
+        return Mistake(f"There is no `{FILE_NAME}`. `greenlane init` writes a first one.", command.text)
+    try:
+        if command.verb == "rerun":
+            return Plan(command, tuple(job.name for job in _named(pipeline, command.stages)))
+        if command.words is None:
+            chosen = _by_options(command, pipeline, changed)
+        else:
+            chosen = _by_words(command.words, pipeline)
+        jobs = selection.with_needs(pipeline, (job.name for job in chosen))
+        return Plan(command, jobs, f"Runs {listed(jobs)}.", _debug_job(command, pipeline, jobs))
+    except Misread as error:
+        return Mistake(str(error), command.text)
+
+
+def _by_words(words: Sequence[str], pipeline: Pipeline) -> list[JobSpec]:
+    known = [word for selector in pipeline.selectors.values() for word in selector.words]
+    for word in words:
+        if word.casefold() not in _folded(known):
+            choices = f"Its words are {listed(known)}." if known else f"`{FILE_NAME}` has no `selectors`."
+            hint = did_you_mean(word, [*known, "help"])
+            raise Misread(f"{quoted(word)} is not a word of `/te-ci`.{hint} {choices}")
+    given = _folded(words)
+    wanted = [
+        [word for word in selector.words if word.casefold() in given] or selector.default or selector.words
+        for selector in pipeline.selectors.values()
+    ]
+    chosen = [job for job in pipeline.jobs.values() if job.when in ("pre-merge", "manual")]
+    for tags in map(_folded, wanted):
+        chosen = [job for job in chosen if tags & _folded(job.tags)]
+    if not chosen:
+        tagged = " and ".join(f"one of {listed(tags)}" if len(tags) > 1 else listed(tags) for tags in wanted)
+        raise Misread(
+            f"No pre-merge or manual job has {tagged or 'been defined'}. `/bot help` lists the jobs."
+        )
+    return chosen
+
+
+def _by_options(command: Command, pipeline: Pipeline, changed: Sequence[str] | None) -> list[JobSpec]:
+    jobs = pipeline.jobs
+    extra = _named(pipeline, command.extra_stages)
+    if command.stages:
+        chosen = _named(pipeline, command.stages)
+    elif command.post_merge:
+        chosen = [job for job in jobs.values() if job.when in ("pre-merge", "post-merge")]
+    else:
+        chosen = [jobs[name] for name in selection.called_for(pipeline, changed)]
+    if command.multi_gpu in ("add", "only"):
+        chosen += [job for job in jobs.values() if job.when == "pre-merge" and job.gpu_count > 1]
+    chosen = _filtered(command, pipeline, chosen)
+    if command.skip_test:
+        names = selection.with_needs(pipeline, (job.name for job in chosen))
+        chosen = [jobs[name] for name in names if jobs[name].kind == "build"]
+        if not chosen and not extra:
+            raise Misread("`--skip-test` leaves no job, because none of those chosen has `kind: build`.")
+    if not chosen and not extra:
+        raise Misread("No job is required for the files that changed. Name jobs with `--stage-list`.")
+    return chosen + extra
+
+
+def _filtered(command: Command, pipeline: Pipeline, jobs: list[JobSpec]) -> list[JobSpec]:
+    """Filters keep test jobs. A build comes back if one of them needs it."""
+    filters = []
+    if command.gpu_types:
+        known = [job.gpus.type for job in pipeline.jobs.values() if job.gpus and job.gpus.type]
+        types = _among(command.gpu_types, known, "GPU type")
+        jobs = [job for job in jobs if job.kind == "test" and job.gpus and job.gpus.type in types]
+        filters.append(f"--gpu-type {','.join(command.gpu_types)}")
+    if command.backends:
+        tags = _among(command.backends, [tag for job in pipeline.jobs.values() for tag in job.tags], "tag")
+        jobs = [job for job in jobs if job.kind == "test" and tags.intersection(job.tags)]
+        filters.append(f"--test-backend {','.join(command.backends)}")
+    if command.multi_gpu in ("only", "disable"):
+        jobs = [job for job in jobs if (job.gpu_count > 1) == (command.multi_gpu == "only")]
+        filters.append(f"--{command.multi_gpu}-multi-gpu-test")
+    if filters and not any(job.kind == "test" for job in jobs):
+        raise Misread(
+            f"No test job is left after {listed(filters)}. A filter only narrows the jobs that would have run; "
+            "`--stage-list` runs any job by name."
+        )
+    return jobs
+
+
+def _among(patterns: Sequence[str], known: Sequence[str], kind: str) -> set[str]:
+    known = list(dict.fromkeys(known))
+    found: set[str] = set()
+    for pattern in patterns:
+        fitting = [each for each in known if fits(pattern, each)]
+        if not fitting:
+            choices = f" The jobs have {listed(known)}." if known else ""
+            raise Misread(f"No job has the {kind} {quoted(pattern)}.{did_you_mean(pattern, known)}{choices}")
+        found.update(fitting)
+    return found
+
+
+def _named(pipeline: Pipeline, patterns: Sequence[str]) -> list[JobSpec]:
+    names = Names(pipeline.jobs.values())
+    found: set[str] = set()
+    for pattern in patterns:
+        fitting = names.find(pattern)
+        if not fitting:
+            hint = did_you_mean(pattern, names.known) or " `/bot help` lists the jobs."
+            raise Misread(f"No job {'fits' if '*' in pattern else 'is called'} {quoted(pattern)}.{hint}")
+        found.update(fitting)
+    return [job for job in pipeline.jobs.values() if job.name in found]
+
+
+def _debug_job(command: Command, pipeline: Pipeline, jobs: Sequence[str]) -> str | None:
+    if not command.debug:
+        return None
+    named = [job.name for job in _named(pipeline, command.stages)]
+    if len(named) != 1:
+        raise Misread(f"`--debug` needs exactly one job in `--stage-list`, which here holds {listed(named)}.")
+    if named[0] not in jobs:
+        raise Misread(f"The other options leave out {quoted(named[0])}, which `--debug` is for.")
+    return named[0]
+
+
+def _folded(words: Iterable[str]) -> set[str]:
+    return {word.casefold() for word in words}

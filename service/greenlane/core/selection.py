@@ -1,0 +1,46 @@
+"""Which jobs an occasion calls for. Every answer is in the pipeline's order, needs first."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from greenlane.core.pipeline import Pipeline, Schedule
+from greenlane.core.pipeline.patterns import touches
+from greenlane.core.pipeline.spec import Names
+
+
+def required(pipeline: Pipeline, changed: Sequence[str] | None) -> tuple[str, ...]:
+    """What a plain `/bot run` chooses. If the changed files are not known, every `paths` counts as touched."""
+    return with_needs(pipeline, called_for(pipeline, changed))
+
+
+def called_for(pipeline: Pipeline, changed: Sequence[str] | None) -> list[str]:
+    """The required jobs, without those that are only needed by them."""
+    touched = cache(lambda globs: not globs or changed is None or touches(globs, changed))
+    return [
+        job.name for job in pipeline.jobs.values() if job.when == "pre-merge" and touched(tuple(job.paths))
+    ]
+
+
+def post_merge(pipeline: Pipeline) -> tuple[str, ...]:
+    """What a push to the base branch runs."""
+    jobs = pipeline.jobs.values()
+    return with_needs(pipeline, (job.name for job in jobs if job.when in ("pre-merge", "post-merge")))
+
+
+def scheduled(pipeline: Pipeline, schedule: Schedule) -> tuple[str, ...]:
+    if not schedule.jobs:
+        return with_needs(pipeline, (job.name for job in pipeline.jobs.values() if job.when == "nightly"))
+    names = Names(pipeline.jobs.values())
+    return with_needs(pipeline, (name for pattern in schedule.jobs for name in names.find(pattern)))
+
+
+def with_needs(pipeline: Pipeline, names: Iterable[str]) -> tuple[str, ...]:
+    chosen = set(names)
+    for job in reversed(pipeline.jobs.values()):
+        if job.name in chosen:
+            chosen.update(job.needs)
+    return tuple(name for name in pipeline.jobs if name in chosen)
+
+
+def stage_list_command(names: Iterable[str]) -> str:
+    return f'/bot run --stage-list "{", ".join(names)}"'

@@ -1,0 +1,22 @@
+"""Fills in the templates beside this module. They escape other people's words with `code` and `text`."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from greenlane.core import markdown
+from greenlane.core.spelling import listed, quoted
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values).strip()
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(code=quoted, text=markdown.text, block=markdown.block, listed=listed)
+    return environment
