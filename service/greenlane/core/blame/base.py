@@ -1,0 +1,188 @@
+"""The experiments on the base commit, and what its rounds, from whichever run, say of a failure."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from greenlane.core.blame.facts import Observed, Purpose, Seen, Suspect, Trial
+from greenlane.core.blame.lab import Lab, Script
+from greenlane.core.options import Probe
+from greenlane.protocol import Pick, Trouble
+
+BASE_REPEATS = 20
+ENOUGH_FAILURES = 4
+BASE_RETRIES = 2
+MAX_LOOKS = 6
+ASKED = ("steady", "order", "intermittent")
+
+
+@dataclass(frozen=True)
+class Answer:
+    kind: Literal["absent", "skipped", "ran"]
+    runs: int = 0
+    fails: int = 0
+    same_way: bool = False
+    final: bool = True
+    """False while more runs on the base would say more."""
+
+
+def probe(lab: Lab, asked: Probe) -> Script[bool]:
+    """Runs on the base commit. It leaves its evidence in its rounds, and accuses nothing."""
+    lab.budget = asked.seconds
+    if asked.whole:
+        yield from _look(lab, asked, "job", None)
+    seen: dict[str, list[bool]] = defaultdict(list)
+    wanted = asked.alone
+    for _ in range(MAX_LOOKS):
+        results = (yield from _look(lab, asked, "retry", wanted)) if wanted else None
+        if results is None:
+            break
+        for test in results:
+            seen[test.id].append(test.outcome == "failed")
+        # A failure can end the script before it reaches the other tests, so those are asked for again.
+        stopped = any(test.outcome == "failed" for test in results)
+        hung = {test.id for test in results if test.cause and test.cause.category == "timeout"}
+        wanted = [
+            test
+            for test in wanted
+            if (
+                all(seen[test]) and len(seen[test]) < BASE_RETRIES and test not in hung
+                if seen[test]
+                else stopped
+            )
+        ]
+    if asked.in_order:
+        yield from _look(lab, asked, "replay", asked.in_order)
+    fails = dict.fromkeys(asked.repeated, 0)
+    for _ in range(BASE_REPEATS):
+        wanted = [test for test, count in fails.items() if count < ENOUGH_FAILURES]
+        results = (yield from _look(lab, asked, "repeat", wanted)) if wanted else None
+        if not results:
+            break
+        for test in results:
+            if test.id in fails:
+                fails[test.id] += test.outcome == "failed"
+    return True
+
+
+def _look(lab: Lab, asked: Probe, purpose: Purpose, tests: list[str] | None) -> Script[list[Seen] | None]:
+    if lab.budget < 1 or lab.trouble:
+        return None
+    observed = yield from lab.ask(
+        purpose,
+        "Running a pull request's failures on its base commit",
+        range(min(asked.last_step + 1, lab.brief.steps)),
+        [] if tests is None else [Pick(mode="only", tests=tests)],
+        timeout=min(lab.budget, lab.brief.timeout),
+        others="all" if tests is None else "none",
+    )
+    lab.budget -= observed.seconds
+    results = [test for step in observed.steps for test in step.results.values()]
+    causes = [test.cause for test in results] + [step.cause for step in observed.steps]
+    broken = next((cause for cause in causes if cause and cause.machine), None)
+    lab.trouble = observed.trouble or (Trouble(message=broken.summary, machine=True) if broken else None)
+    return results
+
+
+class Evidence:
+    """Everything that the base commit's rounds of one job have shown."""
+
+    def __init__(
+        self, rounds: Iterable[tuple[Trial, Observed]], *, job_timeout: float, whole_job_passed: bool
+    ) -> None:
+        self._whole_job_passed = whole_job_passed
+        self._results: dict[str, list[tuple[Purpose, int, str, Seen]]] = defaultdict(list)
+        self._steps: dict[int, list[str | None]] = defaultdict(list)
+        """For each full run of a step, the signature of its failure."""
+        self._looked_for: set[str] = set()
+        for trial, observed in rounds:
+            cut_short = trial.round.timeout < job_timeout and observed.seconds >= trial.round.timeout
+            if not observed.trouble and not (cut_short and any(step.stopped for step in observed.steps)):
+                self._add(trial, observed)
+
+    def _add(self, trial: Trial, observed: Observed) -> None:
+        for step in observed.steps:
+            if step.cause and step.cause.machine:
+                return
+            for key, test in step.results.items():
+                if not (test.cause and test.cause.machine):
+                    self._results[key.id].append((trial.purpose, key.step, key.invocation, test))
+            if not trial.round.picks and (step.clean or step.cause):
+                self._steps[step.index].append(step.cause.signature if step.cause else None)
+        processes = [each for step in observed.steps for each in step.processes]
+        thorough = (
+            len(observed.steps) == len(trial.round.steps)
+            and all(step.clean for step in observed.steps)
+            and bool(processes)
+            and not any(each.unfinished for each in processes)
+        )
+        if thorough:
+            anywhere = (pick for pick in trial.round.picks if pick.mode == "only" and pick.invocation is None)
+            self._looked_for.update(test for pick in anywhere for test in pick.tests)
+
+    def answer(self, suspect: Suspect) -> Answer | None:
+        if not suspect.key.id:
+            runs = self._steps.get(suspect.key.step)
+            return _tally(suspect, runs) if runs else None
+        results = self._of(suspect)
+        if not results:
+            if "::" not in suspect.key.id and any(
+                test.startswith(f"{suspect.key.id}::") for test in self._results
+            ):
+                return Answer("ran", runs=1)  # The file that cannot be collected here is collected there.
+            return Answer("absent") if suspect.key.id in self._looked_for or self._whole_job_passed else None
+        ran = [(purpose, test) for purpose, test in results if test.outcome != "skipped"]
+        if not ran:
+            return Answer("skipped")
+        if suspect.standing == "order":
+            ran = [
+                (purpose, test)
+                for purpose, test in ran
+                if purpose == "replay" or (purpose == "job" and test.outcome == "failed")
+            ]
+        signatures = [
+            test.cause.signature if test.outcome == "failed" and test.cause else None for _, test in ran
+        ]
+        return _tally(suspect, signatures) if signatures else None
+
+    def _of(self, suspect: Suspect) -> list[tuple[Purpose, Seen]]:
+        """The same invocation's results if it has any: the pull request may have changed the script."""
+        every = self._results.get(suspect.key.id, [])
+        same = [each for each in every if each[1:3] == suspect.key[:2]]
+        return [(purpose, test) for purpose, _, _, test in same or every]
+
+
+def _tally(suspect: Suspect, signatures: Sequence[str | None]) -> Answer:
+    fails = sum(signature is not None for signature in signatures)
+    enough = suspect.standing != "intermittent" or len(signatures) >= BASE_REPEATS or fails >= ENOUGH_FAILURES
+    return Answer("ran", len(signatures), fails, suspect.cause.signature in signatures, enough)
+
+
+def questions(
+    suspects: Sequence[Suspect], evidence: Evidence, *, for_job: int, seconds: float
+) -> Probe | None:
+    """What must still be run on the base commit, if anything."""
+    unanswered = [
+        suspect
+        for suspect in suspects
+        if suspect.standing in ASKED and not ((answer := evidence.answer(suspect)) and answer.final)
+    ]
+    if not unanswered or seconds < 1:
+        return None
+
+    def ids(standing: str) -> list[str]:
+        return list(
+            dict.fromkeys(each.key.id for each in unanswered if each.standing == standing and each.key.id)
+        )
+
+    ordered = [suspect for suspect in unanswered if suspect.standing == "order"]
+    return Probe(
+        for_job=for_job,
+        last_step=max(suspect.key.step for suspect in unanswered),
+        seconds=seconds,
+        whole=any(not suspect.key.id for suspect in unanswered),
+        alone=ids("steady"),
+        repeated=ids("intermittent"),
+        in_order=list(dict.fromkeys(test for each in ordered for test in (*each.neighbours, each.key.id))),
+    )

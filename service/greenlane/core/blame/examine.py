@@ -1,0 +1,211 @@
+"""The experiments on one step's failures, in the workspace where they happened."""
+
+from collections import defaultdict
+from itertools import chain, zip_longest
+
+from greenlane.core.blame.facts import Seen, StepSeen, Suspect
+from greenlane.core.blame.lab import Lab, Script
+from greenlane.core.options import TestKey
+
+SAMPLE = 30
+MAX_PEELS = 5
+KNOWN_FLAKE_RETRIES = 3
+REPEATS = 8
+"""With the retry and the replay, a race that fails half the time gets through once in 1,024."""
+
+
+def examine_step(lab: Lab, suspect: Suspect) -> Script[None]:
+    """A script's failure is never cleared by a pass: a formatter, say, repairs the workspace as it fails."""
+    again = yield from lab.experiment("retry", "Running the failed step again", [suspect.key])
+    if again:
+        suspect.runs, suspect.fails = 1, int(not again.clean)
+        suspect.standing = "passed-again" if again.clean else "steady"
+
+
+def examine(lab: Lab, suspects: list[Suspect]) -> Script[None]:
+    sample = _sample(lab, suspects)
+    shadowed = yield from _retry(lab, sample)
+    yield from _confirm(lab, _standing(sample, "steady"))
+    doubtful = []
+    for suspect in _standing(sample, "passed-again"):
+        root = _poisoner(suspects, suspect)
+        if root or suspect.key in shadowed:
+            suspect.standing = "follow-on"
+            if lab.brief.tolerates_base and not root:
+                doubtful.append(
+                    suspect
+                )  # The failure that it follows may not block, so this one must be sure.
+        elif suspect.known_flaky and suspect.key not in lab.brief.options.convicted:
+            suspect.standing = "known-flake"
+        else:
+            doubtful.append(suspect)
+    yield from _try_to_break(lab, doubtful)
+    for suspect in _standing(sample, "steady", "passed-again", "untried"):
+        if suspect.cause.machine:
+            suspect.standing = "machine"
+
+
+def repeat(lab: Lab, suspects: list[Suspect], times: int) -> Script[None]:
+    """Each time in a fresh process, since many races are decided when a process starts."""
+    for number in range(1, times + 1):
+        again = yield from lab.experiment("repeat", f"Repeat {number} of {times}", _keys(suspects))
+        if again is None:
+            return
+        _count(suspects, again)
+
+
+def _sample(lab: Lab, suspects: list[Suspect]) -> list[Suspect]:
+    """A few of each cause, earliest first, leaving most of the budget for the experiments to come."""
+    by_cause: dict[str, list[Suspect]] = defaultdict(list)
+    for suspect in suspects:
+        by_cause[suspect.cause.signature].append(suspect)
+    chosen: set[TestKey] = set()
+    for suspect in chain.from_iterable(zip_longest(*by_cause.values())):
+        if suspect and len(chosen) < SAMPLE:
+            allowed = lab.budget / 3 if chosen else lab.budget
+            if lab.cost({*chosen, suspect.key}) <= allowed:
+                chosen.add(suspect.key)
+    for suspect in suspects:
+        if chosen and suspect.key not in chosen:
+            suspect.standing = "unsampled"
+    return [suspect for suspect in suspects if suspect.key in chosen]
+
+
+def _retry(lab: Lab, pending: list[Suspect]) -> Script[set[TestKey]]:
+    """Runs the failures again. One that fails after another goes round again without it: it may only follow.
+
+    Returns those that were seen to fail in another's shadow.
+    """
+    shadowed: set[TestKey] = set()
+    for peel in range(MAX_PEELS):
+        title = "Running the failed tests again" + (", without the earlier ones" if peel else "")
+        again = yield from lab.experiment("retry", title, _keys(pending))
+        if again is None:
+            break
+        results, left = again.results, []
+        first_in = {
+            each.key: each.failures[0] for each in again.processes if each.selectable and each.failures
+        }
+        for suspect in pending:
+            test, first = results.get(suspect.key), first_in.get(suspect.key.invocation)
+            if test is None and _collects_now(suspect.key, results):
+                suspect.standing, suspect.runs = "passed-again", suspect.runs + 1
+            elif test is None:
+                left.append(suspect)
+            elif test.passed:
+                suspect.standing, suspect.runs = "passed-again", suspect.runs + 1
+            elif test.outcome == "failed":
+                if first is None or _fails_by_itself(test, first, peel):
+                    suspect.standing, suspect.runs, suspect.fails = "steady", 1, 1
+                else:
+                    shadowed.add(suspect.key)
+                    left.append(suspect)
+        if len(left) == len(pending):
+            break
+        pending = left
+    return shadowed
+
+
+def _collects_now(key: TestKey, results: dict[TestKey, Seen]) -> bool:
+    return "::" not in key.id and any(
+        other.invocation == key.invocation and other.id.startswith(f"{key.id}::") for other in results
+    )
+
+
+def _fails_by_itself(test: Seen, first: Seen, peel: int) -> bool:
+    if test.id == first.id:
+        return True
+    if not test.cause or not first.cause or first.cause.poisons:
+        return False
+    same_function = test.id.split("[")[0] == first.id.split("[")[0]
+    same_cause = test.cause.signature == first.cause.signature
+    return peel == MAX_PEELS - 1 or (same_cause and (same_function or peel > 1))
+
+
+def _confirm(lab: Lab, steady: list[Suspect]) -> Script[None]:
+    """Two failures in a row can be a flake's bad luck. Look again if it is known to flake, or if that is cheap."""
+    for tries in range(KNOWN_FLAKE_RETRIES):
+        steady = [
+            suspect
+            for suspect in _standing(steady, "steady")
+            if suspect.known_flaky or (not tries and suspect.cause.category != "timeout")
+        ]
+        if steady and lab.cost(_keys(steady)) > lab.brief.budget / 20:
+            steady = [suspect for suspect in steady if suspect.known_flaky]
+        again = yield from lab.experiment("retry", "Running the failed tests once more", _keys(steady))
+        if again is None:
+            return
+        _count(steady, again)
+        for suspect in steady:
+            if suspect.fails < suspect.runs:
+                suspect.standing = "passed-again"
+
+
+def _poisoner(suspects: list[Suspect], suspect: Suspect) -> Suspect | None:
+    """The earlier failure that left this one's process unusable."""
+    for earlier in suspects:
+        if earlier is suspect:
+            return None
+        if earlier.cause.poisons and earlier.key.invocation == suspect.key.invocation:
+            return earlier
+    return None
+
+
+def _try_to_break(lab: Lab, suspects: list[Suspect]) -> Script[None]:
+    """These have passed once. They are called flaky only if nothing makes them fail again."""
+    if not suspects:
+        return
+    order = replay_order(lab, suspects)
+    replay = yield from lab.experiment("replay", "Replaying the failed tests after their neighbours", order)
+    replayed = replay.results if replay else {}
+    before = {suspect.key: suspect.runs for suspect in suspects}
+    yield from repeat(lab, suspects, REPEATS)
+    for suspect in suspects:
+        after_neighbours = replayed.get(suspect.key)
+        repeats = suspect.runs - before[suspect.key]
+        if suspect.fails:
+            suspect.standing = "intermittent"
+        elif after_neighbours and after_neighbours.outcome == "failed":
+            alone = not suspect.neighbours or not lab.processes[suspect.key[:2]].selectable
+            suspect.standing = "intermittent" if alone else "order"
+        elif after_neighbours and after_neighbours.passed and repeats == REPEATS:
+            suspect.standing = "follow-on" if suspect.standing == "follow-on" else "new-flake"
+        else:
+            suspect.standing = "passed-again"
+        if after_neighbours:
+            suspect.runs += 1
+            suspect.fails += after_neighbours.outcome == "failed"
+
+
+def replay_order(lab: Lab, suspects: list[Suspect]) -> list[TestKey]:
+    """The suspects and the tests that ran before them, in the order that they ran."""
+    wanted = {suspect.key for suspect in suspects}
+    for suspect in suspects:
+        wanted.update(suspect.key._replace(id=neighbour) for neighbour in suspect.neighbours)
+    return [key for key in lab.tests if key in wanted]
+
+
+def _count(suspects: list[Suspect], again: StepSeen) -> None:
+    results = again.results
+    for suspect in suspects:
+        test = results.get(suspect.key)
+        if not suspect.key.id:
+            failed, cause = not again.clean, again.cause
+        elif test and test.outcome != "skipped":
+            failed, cause = test.outcome == "failed", test.cause
+        elif _collects_now(suspect.key, results):
+            failed, cause = False, None
+        else:
+            continue
+        suspect.runs += 1
+        suspect.fails += failed
+        if failed and cause and not suspect.cause.signature:
+            suspect.cause = cause
+
+
+def _standing(suspects: list[Suspect], *standings: str) -> list[Suspect]:
+    return [suspect for suspect in suspects if suspect.standing in standings]
+
+
+def _keys(suspects: list[Suspect]) -> list[TestKey]:
+    return [suspect.key for suspect in suspects]

@@ -1,0 +1,198 @@
+"""Takes a job from its first step to its last, stopping to examine each step that fails."""
+
+from greenlane.core.blame.examine import REPEATS, examine, examine_step, repeat
+from greenlane.core.blame.facts import Cause, Seen, Standing, StepSeen, Suspect
+from greenlane.core.blame.lab import Lab, Script
+from greenlane.core.options import TestKey
+from greenlane.protocol import Pick, Trouble
+
+MAX_RESUMES = 10
+MAX_PASSES = 4
+"""How often the rest of a step may turn up further failures before we stop."""
+
+UNEXPLAINED = Cause(
+    category="unknown", signature="", summary="The step failed, and its log does not say why."
+)
+_MAY_BE_CLEARED: set[Standing] = {"new-flake", "known-flake", "runner-flake", "follow-on", "intermittent"}
+
+
+def investigate(lab: Lab) -> Script[bool]:
+    start = 0
+    while start < lab.brief.steps:
+        steps = yield from lab.work(
+            "Going on with the next steps" if start else "", range(start, lab.brief.steps)
+        )
+        if lab.trouble or not steps:
+            for step in steps:
+                _accuse(lab, step)
+            return False
+        for position, step in enumerate(steps):
+            if not (yield from _settle(lab, step)):
+                for later in steps[position + 1 :]:
+                    _accuse(lab, later)
+                return False
+        start = steps[-1].index + 1
+    yield from _retry_convicted(lab)
+    _check_owed(lab)
+    return True
+
+
+def hunt(lab: Lab) -> Script[bool]:
+    """`--tests ID --repeat N`: each repeat is a fresh process, and all of them are counted."""
+    options = lab.brief.options
+    picks = [Pick(mode="under", tests=options.only)]
+    runs: list[dict[TestKey, Seen]] = []
+    for number in range(1, options.repeat + 1):
+        title = f"Repeat {number} of {options.repeat}" if options.repeat > 1 else ""
+        steps = range(lab.brief.steps)
+        observed = yield from lab.ask("job", title, steps, picks, timeout=lab.time_left, others="none")
+        lab.time_left -= observed.seconds
+        lab.note(observed)
+        for step in observed.steps:
+            _accuse(lab, step)
+        runs.append({key: test for step in observed.steps for key, test in step.results.items()})
+        if lab.trouble or lab.time_left < 1 or not lab.tests or any(not key.id for key in lab.suspects):
+            break
+    suspects = [each for each in lab.suspects.values() if each.key.id and each.standing == "untried"]
+    for suspect in suspects:
+        results = [run[suspect.key] for run in runs if suspect.key in run]
+        suspect.runs, suspect.fails = len(results), sum(test.outcome == "failed" for test in results)
+        if suspect.runs > 1:
+            suspect.standing = "steady" if suspect.fails == suspect.runs else "intermittent"
+    if options.repeat == 1 and suspects and not lab.trouble:
+        yield from examine(lab, [each for each in suspects if each.key.step == suspects[0].key.step])
+    return len(runs) == options.repeat or not lab.tests
+
+
+def _settle(lab: Lab, step: StepSeen) -> Script[bool]:
+    """Whether the job can go on past this step."""
+    for _ in range(MAX_PASSES):
+        suspects = _accuse(lab, step)
+        if step.clean:
+            return _readable(lab, step)
+        if _is_the_machine(suspects):
+            for suspect in suspects:
+                suspect.standing = "machine"
+            lab.trouble = Trouble(message=suspects[0].cause.summary, machine=True)
+            return False
+        if not suspects:
+            return False  # The same tests failed again, though we asked to leave them out.
+        if not suspects[0].key.id:
+            yield from examine_step(lab, suspects[0])
+            return False
+        suspects += yield from _resume(lab, step)
+        if lab.trouble:
+            return False
+        lab.last_experiment = None
+        yield from examine(lab, [suspect for suspect in suspects if suspect.key.id])
+        if not all(_may_be_cleared(lab, suspect) for suspect in suspects):
+            return False
+        last = lab.last_experiment
+        if last and lab.leaves_nothing_unrun(last) and not lab.brief.has_outputs:
+            return _readable(lab, last)
+        rest = yield from lab.work("Running the rest of the step", [step.index])
+        if lab.trouble or not rest:
+            return False
+        step = rest[0]
+    _accuse(lab, step)
+    return step.clean and _readable(lab, step)
+
+
+def _resume(lab: Lab, step: StepSeen) -> Script[list[Suspect]]:
+    """Runs the tests that a crash or a hang kept from running."""
+    found: list[Suspect] = []
+    for _ in range(MAX_RESUMES):
+        died = [each for each in step.processes if any(test.ended_process for test in each.tests)]
+        cut_short = any(each.unfinished or step.stopped for each in died)
+        if not cut_short or (lab.time_left < 1 and lab.budget < 1):
+            break
+        rest = yield from lab.work("Running the tests after the one that ended its process", [step.index])
+        if lab.trouble or not rest:
+            break
+        step = rest[0]
+        new = _accuse(lab, step)
+        found += new
+        if not new:
+            break
+    return found
+
+
+def _accuse(lab: Lab, step: StepSeen) -> list[Suspect]:
+    """Enters the step's new failures in the record, and returns them."""
+    new: list[Suspect] = []
+    for process in step.processes:
+        passed: tuple[str, ...] = ()
+        since: list[str] = []
+        for test in process.tests:
+            key = TestKey(step.index, process.key, test.id)
+            if test.outcome == "failed" and key not in lab.suspects:
+                passed, since = (*passed, *since) if since else passed, []
+                cause = test.cause or UNEXPLAINED
+                lab.suspects[key] = Suspect(key, cause, known_flaky=test.known_flaky, neighbours=passed)
+                new.append(lab.suspects[key])
+            elif test.outcome == "flaky" and key not in lab.suspects:
+                standing: Standing = "known-flake" if test.known_flaky else "runner-flake"
+                lab.suspects[key] = Suspect(key, test.cause or UNEXPLAINED, standing)
+            elif test.passed:
+                since.append(test.id)
+    key = TestKey(step.index)
+    if not step.clean and not step.failures and key not in lab.suspects:
+        lab.suspects[key] = Suspect(key, step.cause or UNEXPLAINED)
+        new.append(lab.suspects[key])
+    return new
+
+
+def _is_the_machine(suspects: list[Suspect]) -> bool:
+    if not suspects:
+        return False
+    first = suspects[0].cause
+    return (first.machine and first.poisons) or all(suspect.cause.machine for suspect in suspects)
+
+
+def _may_be_cleared(lab: Lab, suspect: Suspect) -> bool:
+    """The base commit answers only after the workspace is gone, so we finish the job wherever it might clear one."""
+    if lab.brief.tolerates_base and suspect.key.id and suspect.standing in ("steady", "order", "unsampled"):
+        return True
+    return suspect.standing in _MAY_BE_CLEARED
+
+
+def _readable(lab: Lab, step: StepSeen) -> bool:
+    if step.unreadable:
+        lab.trouble = Trouble(message=f"A test report cannot be read: {step.unreadable[0]}", machine=False)
+    return not step.unreadable
+
+
+def _retry_convicted(lab: Lab) -> Script[None]:
+    """A failure that was shown to be the pull request's has now passed once. That is not enough."""
+    lucky = [
+        key
+        for key in lab.brief.options.convicted
+        if key not in lab.suspects and key.step < lab.brief.steps and (not key.id or key in lab.tests)
+    ]
+    for step in sorted({key.step for key in lucky}):
+        keys = [key for key in lucky if key.step == step]
+        keys = [TestKey(step)] if TestKey(step) in keys else keys
+        earlier = Cause(category="unknown", signature="", summary="It failed earlier on this commit.")
+        suspects = [Suspect(key, earlier, "convicted") for key in keys]
+        yield from repeat(lab, suspects, REPEATS + 2)
+        for suspect in suspects:
+            if suspect.fails or suspect.runs < REPEATS + 2:
+                lab.suspects[suspect.key] = suspect
+
+
+def _check_owed(lab: Lab) -> None:
+    carried = lab.brief.options.carried
+    if not carried:
+        return
+    passed = {key for key, test in lab.tests.items() if test.passed}
+    # A file that could not be collected is made good by the tests in it, and an invocation whose arguments
+    # differ each time by the same test in its successor.
+    collected = {
+        TestKey(key.step, key.invocation, key.id.split("::")[0]) for key in lab.tests if "::" in key.id
+    }
+    anywhere = {(key.step, key.id) for key in passed}
+    for key in carried.owed:
+        renamed = (key.step, key.invocation) not in lab.processes and (key.step, key.id) in anywhere
+        if key not in passed and key not in collected and key not in lab.suspects and not renamed:
+            cause = Cause(category="unknown", signature="missing", summary="This rerun did not run it.")
+            lab.suspects[key] = Suspect(key, cause, "missing")

@@ -1,0 +1,36 @@
+"""What a rerun may leave out."""
+
+from collections.abc import Collection
+
+from greenlane.core.blame.facts import Outcome
+from greenlane.core.blame.lab import picks_of
+from greenlane.core.options import Carried, TestKey
+
+
+def carry(
+    earlier: Carried | None, outcome: Outcome, blocking: Collection[TestKey], reports: Collection[str]
+) -> Carried:
+    """`reports` are the keys of the processes whose tests cannot be left out, and so are counted afresh."""
+    earlier = earlier or Carried()
+    again = set(blocking)
+    for suspect in outcome.suspects:
+        if suspect.standing == "follow-on":
+            again.add(suspect.key)
+        elif suspect.key in blocking and suspect.standing in ("order", "passed-again"):
+            again.update(suspect.key._replace(id=neighbour) for neighbour in suspect.neighbours)
+    done = {
+        key: test
+        for key, test in outcome.tests.items()
+        if key not in again and key[:2] not in outcome.unexplained and key.invocation not in reports
+    }
+    before = [
+        TestKey(pick.step or 0, pick.invocation or "", test) for pick in earlier.done for test in pick.tests
+    ]
+    skipped = sum(test.outcome == "skipped" for test in done.values())
+    unseen = [key for key in earlier.owed if key not in outcome.tests and not outcome.complete]
+    return Carried(
+        done=picks_of("except", [*before, *done]),
+        passed=earlier.passed + len(done) - skipped,
+        skipped=earlier.skipped + skipped,
+        owed=list(dict.fromkeys(key for key in (*unseen, *blocking) if key.id)),
+    )

@@ -1,0 +1,97 @@
+"""When a commit is green, and when a run is over."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from greenlane.core.selection import stage_list_command
+from greenlane.core.states import ACTIVE, BROKEN
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    state: str
+    counts: bool = True
+
+
+@dataclass(frozen=True)
+class CommitStatus:
+    state: Literal["success", "failure", "pending"]
+    description: str
+    missing: tuple[str, ...] = ()
+    failing: tuple[str, ...] = ()
+    running: tuple[str, ...] = ()
+    command: str | None = None
+    """What to comment next."""
+
+
+def standing(entries: Iterable[Entry]) -> dict[str, str]:
+    """The state that counts for each job, from all its entries on one tree, oldest first."""
+    states: dict[str, str] = {}
+    for entry in entries:
+        if not entry.counts:
+            # Chosen tests cannot complete a job, but a real failure among them stands.
+            if entry.state == "failed" and states.get(entry.name) not in ACTIVE:
+                states[entry.name] = "failed"
+        elif entry.state in ("aborted", "skipped"):
+            states.setdefault(
+                entry.name, entry.state
+            )  # Stopping a rerun neither erases a failure nor a pass.
+        else:
+            states[entry.name] = entry.state
+    return states
+
+
+def commit_status(required: Sequence[str], entries: Sequence[Entry]) -> CommitStatus:
+    """Partial runs add up. A job that is not required blocks only once it has failed, and until it passes."""
+    states = standing(entries)
+    failing = tuple(name for name, state in states.items() if state in BROKEN)
+    running = tuple(name for name, state in states.items() if state in ACTIVE)
+    missing = tuple(name for name in required if states.get(name, "aborted") in ("aborted", "skipped"))
+    if failing:
+        return CommitStatus(
+            "failure",
+            f"Not passed: {_some(failing)}. Comment /bot rerun",
+            missing,
+            failing,
+            running,
+            "/bot rerun",
+        )
+    if running:
+        passed = sum(state == "passed" for state in states.values())
+        description = f"{passed} of {passed + len(running)} jobs passed so far"
+        return CommitStatus("pending", description, missing, failing, running, _command(missing, required))
+    if missing:
+        command = _command(missing, required) or ""
+        short = command if len(command) <= 70 else "/bot run"
+        return CommitStatus(
+            "pending", f"Missing: {_some(missing)}. Comment {short}", missing, command=command
+        )
+    if not required:
+        return CommitStatus("success", "This change requires no job")
+    return CommitStatus(
+        "success", f"All {len(required)} required jobs passed" if required[1:] else "The required job passed"
+    )
+
+
+def _command(missing: Sequence[str], required: Sequence[str]) -> str | None:
+    if not missing:
+        return None
+    # A plain run reuses what passed, so it is as cheap as a list, and reads better than a long one.
+    return stage_list_command(missing) if len(missing) < len(required) and len(missing) <= 8 else "/bot run"
+
+
+def _some(names: Sequence[str]) -> str:
+    shown = [name[:40] for name in names[:2]] if len("".join(names[:2])) <= 40 else [names[0][:40]]
+    return ", ".join(shown) + (f" and {len(names) - len(shown)} more" if names[len(shown) :] else "")
+
+
+def run_state(states: Collection[str]) -> str:
+    """A run's one verdict, from the states of its jobs."""
+    if any(state in ACTIVE for state in states):
+        return "running"
+    for state in ("failed", "error", "aborted"):
+        if state in states:
+            return state
+    return "passed" if "passed" in states or not states else "failed"

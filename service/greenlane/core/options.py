@@ -1,0 +1,54 @@
+"""How one request for a job differs from the job's plain definition."""
+
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from greenlane.protocol import Pick
+
+
+class TestKey(NamedTuple):
+    """A test within one job. One script may run a node id twice, under different variables."""
+
+    step: int
+    invocation: str = ""
+    id: str = ""
+    """Empty for the step itself, when it failed with no test to show for it."""
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Carried(Frozen):
+    """What a rerun takes over from earlier tries."""
+
+    done: list[Pick] = []
+    passed: int = 0
+    skipped: int = 0
+    owed: list[TestKey] = []
+    """These failed, so they must be seen to pass."""
+
+
+class Probe(Frozen):
+    """What a pull request's job wants to know of the base commit."""
+
+    for_job: int
+    last_step: int
+    seconds: float
+    whole: bool = False
+    alone: list[str] = []
+    repeated: list[str] = []
+    in_order: list[str] = []
+
+
+class JobOptions(Frozen):
+    verbose: bool = False
+    debug: bool = False
+    first: list[str] = []
+    only: list[str] = []
+    repeat: int = 1
+    carried: Carried | None = None
+    convicted: list[TestKey] = []
+    """Already shown to be this pull request's failures, on this commit."""
+    probe: Probe | None = None
