@@ -1,8 +1,10 @@
 """Every table. A change here needs a script in `migrations/`."""
 
+from greenlane.store.tables.access import Credential
 from greenlane.store.tables.base import Base
 from greenlane.store.tables.fleet import Artifact, Attempt, GpuLease, Usage, Worker
 from greenlane.store.tables.inbox import Audit, Chore, Delivery, Reply, Shown
+from greenlane.store.tables.queue import Queued
 from greenlane.store.tables.results import Failure, Result, RoundRow, Test
 from greenlane.store.tables.runs import Job, Pull, Repo, Run, RunJob, Split, Tree
 
@@ -12,11 +14,13 @@ __all__ = [
     "Audit",
     "Base",
     "Chore",
+    "Credential",
     "Delivery",
     "Failure",
     "GpuLease",
     "Job",
     "Pull",
+    "Queued",
     "Reply",
     "Repo",
     "Result",

@@ -18,6 +18,8 @@ class Worker(Base):
     """None once revoked."""
     drained: Mapped[str | None]
     """Why it is given no new job."""
+    resumed_at: Mapped[float] = mapped_column(default=0)
+    """Its failures before this are forgiven."""
     session: Mapped[str] = mapped_column(default="")
     sequence: Mapped[int] = mapped_column(default=0)
     seen_at: Mapped[float | None]

@@ -1,0 +1,58 @@
+"""The registered workers, as placement sees them."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import ColumnElement, Text, and_, cast, select
+from sqlalchemy.orm import Session
+
+from greenlane.core.placement import Card, Machine
+from greenlane.store.tables import Worker
+
+OFFLINE_SECONDS = 120
+"""Twice the longest poll."""
+
+
+@dataclass(frozen=True)
+class Member:
+    id: int
+    machine: Machine
+    available: bool
+
+
+def is_available(now: float) -> ColumnElement[bool]:
+    """It is there, and takes new jobs."""
+    wanted = and_(Worker.token_hash.is_not(None), Worker.drained.is_(None))
+    return and_(wanted, Worker.slots > 0, Worker.seen_at > now - OFFLINE_SECONDS)
+
+
+def registered(db: Session, now: float) -> list[Member]:
+    """All that have ever polled and are not revoked."""
+    columns = cast(Worker.gpus, Text), Worker.slots, Worker.accepts_untrusted, Worker.runs_images
+    query = select(Worker.id, is_available(now), *columns)
+    rows = db.execute(query.where(Worker.token_hash.is_not(None), Worker.seen_at.is_not(None)))
+    return [Member(worker_id, _machine(*traits), bool(available)) for worker_id, available, *traits in rows]
+
+
+def machine_of(worker: Worker) -> Machine:
+    return Machine(_cards(worker.gpus), worker.slots, worker.accepts_untrusted, worker.runs_images)
+
+
+@lru_cache(maxsize=1024)
+def _machine(gpus: str, slots: int, accepts_untrusted: bool, runs_images: bool) -> Machine:
+    """A fleet has few kinds of machine, so most rows need no parsing."""
+    return Machine(_cards(json.loads(gpus)), slots, accepts_untrusted, runs_images)
+
+
+def _cards(gpus: list[dict[str, Any]]) -> tuple[Card, ...]:
+    return tuple(
+        Card(
+            gpu["index"],
+            frozenset(name.lower() for name in (gpu["type"], *gpu.get("aliases", ()))),
+            gpu.get("node", ""),
+            healthy=not gpu.get("problem"),
+        )
+        for gpu in {gpu["index"]: gpu for gpu in gpus}.values()
+    )
