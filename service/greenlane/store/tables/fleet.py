@@ -38,6 +38,7 @@ class Attempt(Base):
         UniqueConstraint("job_id", "number"),
         Index(None, "state", "worker_id"),
         Index(None, "worker_id", "id"),
+        Index(None, "log_expired", "finished_at"),
         NEVER_REUSE_IDS,
     )
 
@@ -56,6 +57,7 @@ class Attempt(Base):
     lease_until: Mapped[float]
     log_size: Mapped[int] = mapped_column(default=0)
     """As of the last round; the stored log of a running attempt is longer."""
+    log_expired: Mapped[bool] = mapped_column(default=False)
     peak_gpu_memory_mib: Mapped[int | None]
     gpu_utilisation: Mapped[float | None]
 
