@@ -351,6 +351,7 @@ def upgrade() -> None:
         sa.Column("finished_at", sa.Double(), nullable=True),
         sa.Column("lease_until", sa.Double(), nullable=False),
         sa.Column("log_size", WIDE, nullable=False),
+        sa.Column("log_expired", sa.Boolean(), nullable=False),
         sa.Column("peak_gpu_memory_mib", WIDE, nullable=True),
         sa.Column("gpu_utilisation", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name=op.f("fk_attempts_job_id"), ondelete="CASCADE"),
@@ -360,6 +361,9 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     with op.batch_alter_table("attempts", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_attempts_log_expired_finished_at"), ["log_expired", "finished_at"], unique=False
+        )
         batch_op.create_index(batch_op.f("ix_attempts_state_worker_id"), ["state", "worker_id"], unique=False)
         batch_op.create_index(batch_op.f("ix_attempts_worker_id_id"), ["worker_id", "id"], unique=False)
 
