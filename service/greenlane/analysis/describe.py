@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from greenlane.analysis.evidence import clip, excerpt, message_at
+from greenlane.analysis.evidence import clip, excerpt
 from greenlane.analysis.finding import Finding
 from greenlane.analysis.gpu_memory import shortage_of
-from greenlane.analysis.lines import Line
+from greenlane.analysis.lines import Line, message_at
 from greenlane.analysis.numerics import ADVICE, margin_of
 from greenlane.analysis.place import STACK_LINES, Place, own_frame, place_of, stack_at
 from greenlane.analysis.ranking import Hit
@@ -22,6 +22,8 @@ _ONE_CAUSE = {
     "gpu-memory", "no-gpu", "driver-mismatch", "disk-full", "shm-full", "kernel-assert", "pickled-extra-state",
 }  # fmt: skip
 _REFUSED_CLASS = re.compile(r"Unsupported global: GLOBAL ([\w.]+)|Unsupported class ([\w.]+)")
+_KERNEL_ASSERT = re.compile(r"thread: \[[\d, ]+\] Assertion `(.*)` failed")
+_INDEX = re.compile(r"(?i)index|idx|out of bounds|n_classes")
 _SUMMARY_ROW = re.compile(r"^(?:FAILED|ERROR) \S+::.*? - ")
 _LOCAL_HOST = re.compile(r"localhost|127\.0\.0\.1|\[::1\]|0\.0\.0\.0|testserver")
 
@@ -71,6 +73,12 @@ def describe(lines: Sequence[Line], hit: Hit) -> Finding:
         name = refused[refused.lastindex or 0] if refused else "an object"
         summary = f"torch.load refused to unpickle {name} (weights_only)"
         finding = replace(finding, summary=summary, signature=signature(cause.name, name))
+    elif cause.name == "kernel-assert":
+        # The kernel's own words are in the captured output, which may come before or after the exception.
+        nearby = lines[max(hit.index - 100, 0) : hit.index + 100]
+        if said := next(filter(None, (_KERNEL_ASSERT.search(other.text) for other in nearby)), None):
+            what = "An index is out of range" if _INDEX.search(said[1]) else "An assertion failed"
+            finding = replace(finding, summary=f"{what} in a kernel: {said[1]}")
     elif "CompilationError" in line.text:
         finding = _triton(finding, lines, hit.index, message)
     elif " " not in headline:  # A bare `NotImplementedError` says nothing but where it was raised.

@@ -1,41 +1,33 @@
 """Picks the lines to show: the cause, what surrounds it, and the next likeliest lines."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from greenlane.analysis.baseline import Baseline
-from greenlane.analysis.lines import Line
+from greenlane.analysis.lines import Line, neighbours
 from greenlane.analysis.ranking import Hit
+from greenlane.analysis.rules import cause_of, has_doubt
 from greenlane.analysis.steps import FURNITURE, Step
 
 MAX_EVIDENCE = 30
 EXCERPT_LINES = 10
 EXCERPT_WIDTH = 300
 # What each further line costs. A message more often goes on below its first line than above it.
-_STEP_DOWN, _STEP_UP = 1.0, 1.6
-
-
-def neighbours(lines: Sequence[Line], index: int, direction: int, limit: int) -> Iterator[Line]:
-    """The lines with text next to one, as far as the log was kept without a gap."""
-    for position in range(index + direction, index + direction * (limit + 1), direction):
-        if (
-            not 0 <= position < len(lines)
-            or abs(lines[position].number - lines[position - direction].number) > 1
-        ):
-            return
-        if lines[position].text:
-            yield lines[position]
+_DOWN, _UP, _BLANK_LINE, _OTHER_HIT, _OTHER_STEP = 1.0, 3.0, 1.0, 9.0, 30.0
+# Factors: an indented line is part of the same message, and a passing test is part of none.
+_INDENTED, _PASSING = 0.4, 4.0
 
 
 def last_words(lines: Sequence[Line], step: Step, baseline: Baseline | None) -> int | None:
+    """The last thing that the failed program said, before the tools around it reported its end."""
     for index in reversed(range(step.start, step.end)):
         text = lines[index].text
-        if (
-            text
-            and not FURNITURE.match(text)
-            and not text.startswith("greenlane: ")
-            and not (baseline and baseline.has(text))
-        ):
+        if not any(map(str.isalnum, text)) or FURNITURE.match(text) or (baseline and baseline.has(text)):
+            continue
+        cause = cause_of(text)
+        if not text.startswith("greenlane: ") and not (cause and cause.name == "tool-gave-up"):
             return index
     return None
 
@@ -43,42 +35,29 @@ def last_words(lines: Sequence[Line], step: Step, baseline: Baseline | None) -> 
 def evidence(lines: Sequence[Line], hits: Sequence[Hit], baseline: Baseline | None) -> tuple[int, ...]:
     costs: dict[int, float] = {}
     for place, hit in enumerate(hits[:MAX_EVIDENCE]):
-        base = 8 + max(hits[0].score - hit.score, 0) / 4 + place / 4 if place else 0
-        near = [(base, lines[hit.index])]
-        for direction, step in ((1, _STEP_DOWN), (-1, _STEP_UP)):
-            cost = base
-            for line in neighbours(lines, hit.index, direction, 2 * MAX_EVIDENCE):
-                if FURNITURE.match(line.text):
-                    cost += 10
-                elif not (baseline and baseline.has(line.text)):
-                    cost += step * (2 if place else 1)
-                    near.append((cost, line))
-        for cost, line in near:
-            costs[line.number] = min(cost, costs.get(line.number, cost))
+        base = _OTHER_HIT + (max(hits[0].score - hit.score, 0) + place) / 4 if place else 0
+        around = chain(*(_walk(lines, hit.index, direction, baseline) for direction in (1, -1)))
+        for cost, line in chain([(0.0, lines[hit.index])], around):
+            costs[line.number] = min(base + cost, costs.get(line.number, math.inf))
     return tuple(sorted(costs, key=costs.__getitem__)[:MAX_EVIDENCE])
 
 
-def message_at(lines: Sequence[Line], index: int) -> list[Line]:
-    """The whole message that a line is part of: pytest's block of `E` lines, or what its rank wrote next."""
-    line = lines[index]
-    above: list[Line] = []
-    if line.raised:
-        for other in neighbours(lines, index, -1, 12):
-            if not other.raised:
-                break
-            above.insert(0, other)
-    below: list[Line] = []
-    for other in neighbours(lines, index, 1, 30):
-        if other.source != line.source:
-            continue
-        if (
-            other.raised != line.raised
-            or FURNITURE.match(other.text)
-            or other.text.startswith(("===", "___"))
-        ):
-            break
-        below.append(other)
-    return [*above, line, *below]
+def _walk(
+    lines: Sequence[Line], index: int, direction: int, baseline: Baseline | None
+) -> Iterator[tuple[float, Line]]:
+    """The lines on one side of a hit, each with the cost of getting there."""
+    cost, previous = 0.0, lines[index]
+    for line in neighbours(lines, index, direction, 2 * MAX_EVIDENCE):
+        cost += _BLANK_LINE * (abs(line.number - previous.number) > 1)
+        previous = line
+        if FURNITURE.match(line.text):
+            cost += _OTHER_STEP
+        elif not (baseline and baseline.has(line.text)):
+            step = _DOWN if direction > 0 else _UP
+            if line.indent > lines[index].indent:
+                step *= _INDENTED
+            cost += step * (_PASSING if has_doubt(line.text, "a-test-that-did-not-fail") else 1)
+            yield cost, line
 
 
 def excerpt(shown: Sequence[Line]) -> str:

@@ -1,6 +1,7 @@
 """Turns raw log lines into what a person would read: no colours, redraws, timestamps or rank prefixes."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 MAX_LINE = 1500
@@ -9,6 +10,10 @@ ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[@-~]|[\]_][^\x07\x1b\n]{0,500}(?:\x07|\x
 ALARM = re.compile(r"(?i)error|fail|fatal|fault|killed|abort|timed? ?out|exception|out of memory|no space")
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_NEXT_TOPIC = re.compile(
+    r'=+ .* =+$|___|##\[|--- greenlane: |(\$|\++) [a-z./]|The command "|travis_|\[Pipeline\]'
+)
+_HIDDEN_MARKS = ("section_start:", "travis_time:start")
 _CLOCK = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC)?"
 _PREFIX = re.compile(
     rf"""
@@ -50,7 +55,11 @@ def clean(number: int, raw: bytes) -> list[Line]:
     if "\r" not in text:
         return [_line(number, text)]
     *hidden, shown = text.split("\r")
-    kept = [part for part in hidden[:20] + hidden[20:][-20:] if ALARM.search(part) or "section_" in part]
+    kept = [
+        part
+        for part in hidden[:20] + hidden[20:][-20:]
+        if ALARM.search(part) or part.startswith(_HIDDEN_MARKS)
+    ]
     return [_line(number, part) for part in (*kept[-4:], shown)]
 
 
@@ -74,3 +83,34 @@ def _abridge(text: str) -> str:
     alarm = ALARM.search(text, 2 * third - 20)
     start = min(max(alarm.start() - 100, 2 * third), len(text) - third) if alarm else len(text) - third
     return f"{text[: 2 * third]} … {text[start : start + third]}"
+
+
+def neighbours(lines: Sequence[Line], index: int, direction: int, limit: int) -> Iterator[Line]:
+    """The lines with text next to one, as far as the log was kept without a gap."""
+    for position in range(index + direction, index + direction * (limit + 1), direction):
+        if (
+            not 0 <= position < len(lines)
+            or abs(lines[position].number - lines[position - direction].number) > 1
+        ):
+            return
+        if lines[position].text:
+            yield lines[position]
+
+
+def message_at(lines: Sequence[Line], index: int) -> list[Line]:
+    """The whole message that a line is part of: pytest's block of `E` lines, or what its rank wrote next."""
+    line = lines[index]
+    above: list[Line] = []
+    if line.raised:
+        for other in neighbours(lines, index, -1, 12):
+            if not other.raised:
+                break
+            above.insert(0, other)
+    below: list[Line] = []
+    for other in neighbours(lines, index, 1, 30):
+        if other.source != line.source:
+            continue
+        if other.raised != line.raised or _NEXT_TOPIC.match(other.text):
+            break
+        below.append(other)
+    return [*above, line, *below]

@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from greenlane.analysis.evidence import neighbours
-from greenlane.analysis.lines import Line
+from greenlane.analysis.lines import Line, neighbours
 from greenlane.analysis.zones import BANNER, TEST_HEADER
 
 STACK_LINES = 8

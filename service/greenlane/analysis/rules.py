@@ -70,6 +70,8 @@ class Cause:
     advice: str = ""
     machine: bool = False
     poisons: bool = False
+    heading: bool = False
+    """The line only announces the cause, which is on the next one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +81,19 @@ class Doubt:
     name: str
     penalty: int
     signs: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Link:
+    """Says that one kind of error may be the symptom of another, with an example and its category."""
+
+    symptoms: Sequence[str]
+    causes: Sequence[str]
+    example: str
+    category: str
+    saying: str = ""
+    despite_doubts: bool = False
+    within: int = 0
 
 
 def _options(*, utf8: bool = False) -> Any:
@@ -120,6 +135,11 @@ def doubts() -> tuple[Doubt, ...]:
     return tuple(Doubt(**entry) for entry in _load("harmless")["doubt"])
 
 
+@cache
+def links() -> tuple[Link, ...]:
+    return tuple(Link(**entry) for entry in _load("links")["link"])
+
+
 def _union(rule: Cause | Doubt) -> str:
     return "|".join(f"(?:{pattern})" for pattern, _example in rule.signs)
 
@@ -141,6 +161,10 @@ def cause_of(text: str) -> Cause | None:
 
 def penalty_of(text: str) -> int:
     return max((doubts()[index].penalty for index in _doubt_set().matches(text.encode())), default=0)
+
+
+def has_doubt(text: str, name: str) -> bool:
+    return any(doubts()[index].name == name for index in _doubt_set().matches(text.encode()))
 
 
 def strong_patterns() -> list[str]:

@@ -13,7 +13,7 @@ _START = (
 )
 _FAILURE = (
     r"^(##\[error\](Process completed with exit code|Bash exited with code|The operation was canceled)"
-    r'|The command ".*" (failed and )?exited with [1-9]|ERROR: Job failed|ERROR: script returned exit code'
+    r'|(The command ".*)?" (failed and )?exited with [1-9]|ERROR: Job failed|ERROR: script returned exit code'
     r"|\S* ?Error: The command exited with status|Exited with code exit status|Build step .* marked build as failure"
     r"|No output has been received in the last|The job exceeded the maximum)"
 )
@@ -45,6 +45,10 @@ def failed_steps(lines: Sequence[Line]) -> list[Step]:
     start, clean_up = 0, None
     ours = False
     for index, line in enumerate(lines):
+        if line.text.startswith('The command "') and not line.text.endswith("."):
+            clean_up = index  # Travis repeats a command of several lines before it gives the outcome.
+        elif line.text.endswith('" exited with 0.') and not ours:
+            start, clean_up = index, None
         marker = _MARKER.match(line.text)
         if not marker:
             continue

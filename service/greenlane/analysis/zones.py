@@ -24,6 +24,7 @@ TEST_HEADER = re.compile(r"_+ (?!_ )(.+?) _+$")
 _CAPTURED = re.compile(r"-+ Captured \w+")
 _ARGUMENT = re.compile(r"\w+ += |\S+:\d+: (in \S+|\w+)$")
 _TOTALS = re.compile(r"(\d+ \w+, )*\d+ \w+ in [\d.]+ ?s")
+_DIFF_ROW = re.compile(r"$|[-+](?!-- )")
 _FRAME = re.compile(r'File ".*", line \d+')
 
 
@@ -31,6 +32,7 @@ def zones_of(lines: Sequence[Line], *, in_failure: bool = False) -> list[Zone]:
     zones: list[Zone] = []
     part = "traceback" if in_failure else ""
     session: int | None = None
+    in_diff = False
     frames: dict[str, int] = {}  # By rank: the indentation of the frame whose source may come next.
     for index, line in enumerate(lines):
         text = line.text
@@ -55,7 +57,10 @@ def zones_of(lines: Sequence[Line], *, in_failure: bool = False) -> list[Zone]:
         elif part == "captured" and TEST_HEADER.match(text):
             part = "traceback"
 
-        if line.indent > frames.get(line.source, line.indent):
+        in_diff = text.startswith("@@ -") or (
+            in_diff and (line.indent > 0 or _DIFF_ROW.match(text) is not None)
+        )
+        if in_diff or line.indent > frames.get(line.source, line.indent):
             zones.append(Zone.SOURCE)
             continue
         frames.pop(line.source, None)
