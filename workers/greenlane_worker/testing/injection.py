@@ -1,0 +1,49 @@
+"""Gets the plugin into any pytest that a job starts, by two ways that both fail without harm.
+
+`-p` and PYTEST_PLUGINS would stop pytest with an import error once a script overwrites PYTHONPATH. So the plugin
+is an entry point on PYTHONPATH, and a conftest.py above the checkout loads it wherever that is not seen.
+"""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from greenlane_worker.testing.plugin import CONFCUTDIR_VARIABLE
+
+SOURCE = Path(__file__).with_name("plugin")
+CONFTEST = SOURCE / "above_checkout.py"
+
+
+class Injection:
+    def __init__(self, folder: Path, checkout: Path) -> None:
+        self._path = folder / "path"
+        package = self._path / "greenlane_pytest"
+        package.mkdir(parents=True, exist_ok=True)
+        for module in SOURCE.glob("*.py"):
+            if module != CONFTEST:
+                shutil.copyfile(module, package / module.name)
+        metadata = self._path / "greenlane_pytest-1.dist-info"
+        metadata.mkdir(exist_ok=True)
+        (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: greenlane-pytest\nVersion: 1\n")
+        (metadata / "entry_points.txt").write_text("[pytest11]\ngreenlane = greenlane_pytest.hooks\n")
+        self._above = checkout.parent if _place_conftest(checkout.parent / "conftest.py") else None
+
+    def environment(self, env: dict[str, str], options: list[str]) -> dict[str, str]:
+        added = {"PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(self._path)]))}
+        if self._above:
+            added[CONFCUTDIR_VARIABLE] = str(self._above)
+            options = [f"--confcutdir={self._above}", *options]
+        added["PYTEST_ADDOPTS"] = f"{shlex.join(options)} {env.get('PYTEST_ADDOPTS', '')}".strip()
+        return env | added
+
+
+def _place_conftest(path: Path) -> bool:
+    try:
+        with path.open("xb") as file:
+            file.write(CONFTEST.read_bytes())
+    except FileExistsError:
+        return path.is_file() and not path.is_symlink() and path.read_bytes() == CONFTEST.read_bytes()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,17 @@
+"""The pytest plugin, which is copied beside each job as `greenlane_pytest`.
+
+It runs in the job's own Python: only the standard library and pytest, Python 3.8 and pytest 7 upwards.
+
+The worker writes a step's orders into a folder and names it in FOLDER_VARIABLE. Each start of pytest makes a
+folder in there, where each of its processes keeps NAME.events (JSON lines), NAME.stack, NAME.out and NAME.err.
+"""
+
+FOLDER_VARIABLE = "GREENLANE_PYTEST"
+ROLE_VARIABLE = "GREENLANE_PYTEST_ROLE"
+"""Set by a running pytest, to tell one that starts within it what it is."""
+CONFCUTDIR_VARIABLE = "GREENLANE_PYTEST_CONFCUTDIR"
+ORDERS = "orders.json"
+LISTS = "lists.json"
+"""Waives, listed tests and durations. They are the same for all steps, so they lie one folder up."""
+CHILD = ".child"
+"""Ends the name of a process that runs one test on behalf of another."""

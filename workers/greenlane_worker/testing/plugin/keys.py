@@ -1,0 +1,90 @@
+"""Names a start of pytest, in the same way in every round, workspace, shard and commit."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from .orders import Role
+
+MAX_CHARS = 120
+RANK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+IDLE_FLAG = re.compile(r"-[vqsxl]+|-[vqsx]*r\w+|-n\w+|--(verbose|quiet|exitfirst|showlocals|no-header|disable-warnings)")
+IDLE_OPTION = re.compile(
+    r"-[rn]|--(tb|color|capture|maxfail|numprocesses|durations(-min)?|junit-?(xml|prefix)|basetemp|html|cov-report"
+    r"|log-[\w-]+|(\w+[-_])*(seed|port|report-log|report-file|output-dir|(run|job|build)[-_]id))"
+)
+"""Options that take a value, and do not tell two invocations apart or differ each time."""
+
+
+def claim(config: pytest.Config, step: Path, checkout: Path) -> Role:
+    """Making the folder counts the occurrence, also among processes that start at once."""
+    command = _command(config, checkout)
+    rank, ranks = _rank()
+    for occurrence in itertools.count(1):
+        key = command if occurrence == 1 else f"{command} #{occurrence}"
+        peers = [f"{key} rank {peer}" for peer in range(ranks)] if ranks > 1 else [key]
+        folder = step / _digest(peers[rank])
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return Role("job", str(checkout), str(folder), "main", key=peers[rank], peers=peers)
+
+
+def _rank() -> tuple[int, int]:
+    for variables in RANK_VARIABLES:
+        rank, ranks = (os.environ.get(name, "") for name in variables)
+        if rank.isdigit() and ranks.isdigit() and int(rank) < int(ranks) > 1:
+            return int(rank), int(ranks)
+    return 0, 1
+
+
+def _command(config: pytest.Config, checkout: Path) -> str:
+    start = config.invocation_params.dir
+    targets = set(config.getoption("file_or_dir") or ())
+    words = ["pytest"]
+    is_idle_value = False
+    for argument in map(str, config.invocation_params.args):
+        option, equals, _ = argument.partition("=")
+        follows_idle, is_idle_value = is_idle_value, False
+        if follows_idle and not argument.startswith("-") and argument not in targets:
+            continue
+        if IDLE_OPTION.fullmatch(option):
+            is_idle_value = not equals
+        elif argument in targets and not config.getoption("pyargs"):
+            path, separator, test = argument.partition("::")
+            words.append((_within(start / path, checkout) or Path(path).name) + separator + test)
+        elif "=/" in argument:
+            name, _, path = argument.partition("=/")
+            words.append(f"{name}={_within(Path('/', path), checkout) or '...'}")
+        elif argument.startswith("/"):
+            words.append(_within(Path(argument), checkout) or "...")
+        elif not IDLE_FLAG.fullmatch(argument):
+            words.append(argument)
+    command = " ".join(shlex.quote(word) if " " in word else word for word in words)
+    folder = _within(start, checkout)
+    if not targets and folder not in (None, "."):
+        command += f" in {folder}"
+    return command if len(command) <= MAX_CHARS else f"{command[: MAX_CHARS - 12]}... {_digest(command)[:8]}"
+
+
+def _within(path: Path, checkout: Path) -> str | None:
+    relative = os.path.relpath(os.path.realpath(path), checkout)
+    return None if relative.split("/")[0] == ".." else relative
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -1,0 +1,53 @@
+"""What the worker asks of a step, and what one process is within it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
+
+
+class Entry(NamedTuple):
+    """A line of a test-db list."""
+
+    name: str
+    timeout_minutes: int | None
+    isolation: bool
+
+
+@dataclass(frozen=True)
+class Orders:
+    checkout: str
+    picks: list[dict[str, Any]]
+    """Those that fit this step."""
+    others: str
+    shard: list[int] | None
+    """Its index, from 1, and the count."""
+    first: list[str]
+    only_waived: bool
+    test_timeout: float | None
+    verbose: bool
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: str
+    """
+    job       started by the job itself, or an xdist worker of that
+    isolated  runs one ISOLATION test
+    entry     runs one `unittest/` entry for us
+    wrapped   runs one for the project's own wrapper, and only applies waives
+    """
+    checkout: str
+    folder: str
+    name: str
+    key: str = ""
+    peers: list[str] | None = None
+    """The keys of all ranks that run these tests together."""
+    test: str = ""
+    """The node id that an isolated process runs."""
+    file: str = ""
+    timeout: float | None = None
+
+    def encode(self, **changes: Any) -> str:
+        return json.dumps(asdict(replace(self, **changes)))

@@ -1,0 +1,185 @@
+"""Turns pytest's reports into one result for each test, and streams it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import traceback
+from pathlib import Path
+from time import monotonic, time
+from typing import Any, Generator
+
+import pytest
+
+from .endings import MAX_MESSAGE_CHARS, in_project, shorten, with_output
+from .orders import Orders, Role
+from .stream import Stream
+
+WAIVE_REASON = pytest.StashKey[str]()
+TIME_LIMIT = pytest.StashKey[float]()
+HANDED_BACK = pytest.StashKey["dict[str, Any]"]()
+"""What another process found, for a test that ran there."""
+MAX_NUMBERS = 100
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+PLACE = re.compile(r'^(?:E\s+File "(.+)", line (\d+)|([^\s:]+\.py):(\d+): )', re.MULTILINE)
+
+
+class RunsElsewhere(pytest.Item):
+    """A test that another process runs, and holds to its time limit."""
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config, orders: Orders, role: Role, stream: Stream) -> None:
+        self.config = config
+        self.checkout = orders.checkout
+        self.default_limit = role.timeout or orders.test_timeout
+        self.stream = stream
+        self.reports: list[pytest.TestReport] | None = None
+        self.deadline: float | None = None
+        self.failure: dict[str, Any] = {}
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self) -> None:
+        self.stream.watch()
+        self.stream.keep_output(self.config.pluginmanager.get_plugin("capturemanager"))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        is_file = isinstance(collector, pytest.File)
+        if is_file:
+            self.stream.start(collector.nodeid, at=time(), collecting=True)
+        yield
+        if is_file:
+            self.stream.write("idle")
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.passed or self.config.pluginmanager.has_plugin("dsession"):
+            return
+        result: dict[str, Any] = {"id": report.nodeid or ".", "outcome": report.outcome}
+        if report.failed:
+            result.update(_words([report]), **self._collection_place(report))
+        else:
+            result["message"] = _skip_reason(report)
+        self.stream.write("result", at=time(), collecting=True, result=result)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        """The result is made here and not report by report, because only now are all reruns over."""
+        limit = None if isinstance(item, RunsElsewhere) else item.stash.get(TIME_LIMIT, self.default_limit)
+        waive = item.stash.get(WAIVE_REASON, None)
+        reports = self.reports = []
+        self.failure = {}
+        self.deadline = monotonic() + limit if limit else None
+        self.stream.start(item.nodeid, at=time(), limit=limit, waive=waive)
+        self.stream.limit(limit)
+        outcome = yield
+        self.stream.limit(None)
+        self.reports = self.deadline = None
+        if reports and (not outcome.excinfo or any(report.failed for report in reports)):
+            result = {**self._result(item, reports), **item.stash.get(HANDED_BACK, {})}
+            self.stream.write("result", at=time(), result={**result, "id": item.nodeid, "waive": waive})
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self.reports is not None:
+            self.reports.append(report)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_exception_interact(self) -> None:
+        """pytest has just cancelled the timer, and the tear-down may still hang."""
+        if self.deadline:
+            self.stream.limit(max(self.deadline - monotonic(), 0.001))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        outcome = yield
+        if self.failure or not call.excinfo or outcome.excinfo or not outcome.get_result().failed:
+            return
+        for frame, line in traceback.walk_tb(call.excinfo.tb):
+            path = in_project(os.path.realpath(frame.f_code.co_filename), self.checkout)
+            if path and not frame.f_code.co_filename.startswith("<"):
+                self.failure = {"path": path, "line": line}
+        if self.config.getoption("tbstyle", "auto") in ("no", "line"):
+            text = str(item._repr_failure_py(call.excinfo, style="short"))
+            self.failure["details"] = with_output(COLOUR.sub("", text), outcome.get_result().sections)
+
+    def _result(self, item: pytest.Item, reports: list[pytest.TestReport]) -> dict[str, Any]:
+        result = {
+            "outcome": "passed",
+            "seconds": sum(report.duration for report in reports if not _is_subtest(report)),
+            "numbers": _numbers(reports[-1].user_properties),
+        }
+        retries = [n for n, report in enumerate(reports) if not (report.passed or report.failed or report.skipped)]
+        last_try = reports[retries[-1] + 1 :] if retries else reports
+        failed = [report for report in last_try if report.failed]
+        skipped = [report for report in last_try if report.skipped and not _is_subtest(report)]
+        if skipped and not failed:
+            return {**result, "outcome": "skipped", "message": _skip_reason(skipped[0])}
+        if not failed and not retries:
+            return result
+        path, line, _ = item.location
+        place = {
+            "path": in_project(os.path.realpath(self.config.rootpath / path), self.checkout),
+            "line": None if line is None else line + 1,
+        }
+        words = _words(failed or [reports[retries[0]]])
+        return {**result, "outcome": "failed" if failed else "flaky", **place, **words, **self.failure}
+
+    def _collection_place(self, report: pytest.CollectReport) -> dict[str, Any]:
+        place: dict[str, Any] = {}
+        candidates = [(str(self.config.rootpath / report.nodeid.partition("::")[0]), "")]
+        candidates += [(a or c, b or d) for a, b, c, d in PLACE.findall(COLOUR.sub("", report.longreprtext))]
+        for file, line in candidates:
+            path = in_project(os.path.realpath(file), self.checkout)
+            if path and Path(file).is_file():
+                place = {"path": path, "line": int(line) if line else None}
+        return place
+
+
+def _is_subtest(report: Any) -> bool:
+    return type(report).__name__.lower() == "subtestreport"
+
+
+def _words(failed: list[Any]) -> dict[str, str]:
+    """The first failure gives the message; those of later subtests or the tear-down follow in the details."""
+    texts = []
+    for report in failed:
+        part = report.head_line if _is_subtest(report) else f"Error in {report.when}"
+        is_plain = report.when in ("call", "collect") and not _is_subtest(report)
+        texts.append(report.longreprtext if is_plain else f"{part}:\n{report.longreprtext}")
+    sections = dict.fromkeys((title, COLOUR.sub("", body)) for report in failed for title, body in report.sections)
+    return {
+        "message": shorten(COLOUR.sub("", _crash_message(failed[0])), MAX_MESSAGE_CHARS),
+        "details": with_output(COLOUR.sub("", "\n\n".join(texts)), list(sections)),
+    }
+
+
+def _crash_message(report: Any) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash:
+        return str(crash.message)
+    lines = COLOUR.sub("", getattr(report.longrepr, "errorstring", "") or report.longreprtext).strip().splitlines()
+    errors = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return errors[-1] if errors else next(iter(lines), "failed")
+
+
+def _skip_reason(report: Any) -> str:
+    if hasattr(report, "wasxfail"):
+        reason = f"Expected failure: {report.wasxfail}".rstrip(": ")
+    else:
+        reason = str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr)
+    return re.sub(r"^Skipped: ", "", reason)[:MAX_MESSAGE_CHARS]
+
+
+def _numbers(properties: list[tuple[str, Any]]) -> dict[str, float]:
+    """Whatever converts itself counts, such as a tensor of one element. Text and truth values do not."""
+    numbers = {}
+    for name, value in properties[:MAX_NUMBERS]:
+        if hasattr(value, "__float__") and not isinstance(value, (bool, str)):
+            with contextlib.suppress(Exception):
+                if math.isfinite(float(value)):
+                    numbers[str(name)] = float(value)
+    return numbers
