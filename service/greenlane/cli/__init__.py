@@ -10,6 +10,7 @@ VERBS = {
     "plan": "plan:plan",
     "schema": "schema:schema",
     "analyze": "analyze:analyze",
+    "worker": "worker:worker",
 }
 
 

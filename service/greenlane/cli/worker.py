@@ -1,0 +1,129 @@
+"""`greenlane worker`: runs jobs for a service."""
+
+import logging
+import os
+import re
+import signal
+import socket
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from greenlane_worker.config import WorkerConfig
+from greenlane_worker.errors import CannotWork
+
+JOBS = "How jobs run"
+TOKEN_VARIABLE = "GREENLANE_WORKER_TOKEN"
+
+
+def worker(
+    url: Annotated[str, typer.Option(envvar="GREENLANE_URL", help="The service's address.")],
+    token_file: Annotated[
+        Path | None, typer.Option(help=f"Holds this worker's token. Or set {TOKEN_VARIABLE}.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="Defaults to the host's name.")] = None,
+    home: Annotated[Path, typer.Option(help="For workspaces, mirrors and caches.")] = Path(
+        "~/.greenlane-worker"
+    ),
+    gpus: Annotated[
+        str | None,
+        typer.Option(help="Like H100:4, or none. Left out, they are found and their health is checked."),
+    ] = None,
+    gpu_type: Annotated[
+        str | None, typer.Option(help="What pipelines call these GPUs, like DGX_H100.")
+    ] = None,
+    slots: Annotated[
+        int | None, typer.Option(help="Jobs at once. Defaults to one more than the GPUs.")
+    ] = None,
+    disk_quota: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="The most for --home, like 500G.")
+    ] = None,
+    executor: Annotated[
+        str, typer.Option(help="process, bubblewrap, podman, docker or slurm.", rich_help_panel=JOBS)
+    ] = "process",
+    accept_untrusted: Annotated[
+        bool, typer.Option("--accept-untrusted", help="Take outsiders' pull requests.", rich_help_panel=JOBS)
+    ] = False,
+    allow_unisolated: Annotated[
+        bool,
+        typer.Option("--allow-unisolated", help="Take those even with no isolation.", rich_help_panel=JOBS),
+    ] = False,
+    image: Annotated[
+        str | None, typer.Option(help="The container image for jobs that name none.", rich_help_panel=JOBS)
+    ] = None,
+    mount: Annotated[
+        list[Path] | None,
+        typer.Option(help="A path that isolated jobs may read. Repeatable.", rich_help_panel=JOBS),
+    ] = None,
+    pass_env: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A variable, or glob, that jobs inherit. Repeatable.", rich_help_panel=JOBS
+        ),
+    ] = None,
+    executor_arg: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Passed to bwrap, podman run, docker run or sbatch. Repeatable.", rich_help_panel=JOBS
+        ),
+    ] = None,
+) -> None:
+    """Run jobs for a service. A first SIGTERM or Ctrl-C lets running jobs finish, and a second ends them."""
+    from greenlane_worker import loop  # Not needed for --help.
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+    stop, drain = threading.Event(), threading.Event()
+
+    def wind_down(*_: object) -> None:
+        if not drain.is_set():
+            os.write(2, b"Finishing the running jobs. Signal again to end them.\n")
+        (stop if drain.is_set() else drain).set()
+
+    signal.signal(signal.SIGTERM, wind_down)
+    signal.signal(signal.SIGINT, wind_down)
+    try:
+        config = WorkerConfig(
+            url=url,
+            token=_token(token_file),
+            name=name or socket.gethostname(),
+            home=home,
+            gpus=gpus,
+            slots=slots,
+            executor=executor.lower(),
+            accept_untrusted=accept_untrusted,
+            allow_unisolated=allow_unisolated,
+            gpu_type=gpu_type,
+            pass_env=tuple(part.strip() for names in pass_env or [] for part in names.split(",")),
+            disk_quota=None if disk_quota is None else _bytes(disk_quota),
+            image=image,
+            mounts=tuple(path.expanduser().absolute() for path in mount or []),
+            executor_args=tuple(executor_arg or []),
+            token_file=token_file,
+        )
+        loop.run(config, stop, drain)
+    except CannotWork as error:
+        typer.echo(str(error), err=True)
+        raise typer.Exit(2) from None
+
+
+def _token(file: Path | None) -> str:
+    token = os.environ.pop(TOKEN_VARIABLE, "")
+    if file is not None:
+        try:
+            with file.expanduser().open(encoding="utf-8-sig", errors="replace") as opened:
+                token = opened.read(4096)
+        except OSError as error:
+            raise CannotWork(f"Cannot read --token-file {file}: {error.strerror}") from None
+    if not token.strip():
+        raise CannotWork(f"The worker has no token. Put it in --token-file, or in {TOKEN_VARIABLE}.")
+    return token.strip()
+
+
+def _bytes(size: str) -> int:
+    match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*([KMGT])(?:i?B)?\s*", size, re.IGNORECASE)
+    if match is None or float(match[1]) == 0:
+        raise CannotWork(f"--disk-quota cannot read {size!r}. Write a size with its unit, like 800M or 1.5T.")
+    return int(float(match[1]) * 1024 ** ("KMGT".index(match[2].upper()) + 1))

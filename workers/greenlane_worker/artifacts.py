@@ -1,0 +1,140 @@
+"""Moves files between the checkout and the service. Nothing here follows a link out of the checkout."""
+
+import os
+import shutil
+import stat
+import tarfile
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from greenlane.protocol import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, OUTPUTS
+from greenlane_worker.client import Lease, Refused
+from greenlane_worker.errors import JobFault
+from greenlane_worker.files import inside, remove
+from greenlane_worker.workspace import Workspace
+
+MAX_OUTPUT_FILES = 1_000_000
+SIZE_LIMIT = f"{MAX_ARTIFACT_BYTES >> 30} GiB"
+
+
+def upload_outputs(globs: Sequence[str], workspace: Workspace, lease: Lease) -> None:
+    root = workspace.checkout
+    paths: dict[Path, None] = {}
+    for glob in globs:
+        found = dict.fromkeys(_matches(root, glob))
+        if all(path.is_dir() and not path.is_symlink() for path in found):
+            raise JobFault(
+                f"The output {glob!r} matches no file. Make the job write it, or correct `outputs`."
+            )
+        paths |= found
+    if len(paths) > MAX_OUTPUT_FILES or sum(path.lstat().st_size for path in paths) > MAX_ARTIFACT_BYTES:
+        raise JobFault(f"The outputs pass the limit of {SIZE_LIMIT} or {MAX_OUTPUT_FILES:,} files")
+    packed = workspace.root / OUTPUTS
+    with packed.open("w+b") as file:
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            for path in paths:
+                _pack(archive, root, path)
+        lease.put_artifact(OUTPUTS, file, file.tell())
+    packed.unlink()
+
+
+def upload_artifacts(globs: Sequence[str], workspace: Workspace, lease: Lease) -> list[str]:
+    """Returns notes on what was left out."""
+    root = workspace.checkout
+    files = sorted({path for glob in globs for path in _matches(root, glob) if _is_own_file(root, path)})
+    room = MAX_ARTIFACTS - 1  # The outputs count as one.
+    notes = [f"Only {room} of {len(files)} artifacts were kept."] if len(files) > room else []
+    for path in files[:room]:
+        name = os.fsencode(path.relative_to(root)).decode(errors="replace")
+        try:
+            size = path.stat().st_size
+            if name == OUTPUTS:
+                raise Refused("that name is taken by the job's outputs")
+            if size > MAX_ARTIFACT_BYTES:
+                raise Refused(f"it passes the limit of {SIZE_LIMIT}")
+            with path.open("rb") as file:
+                lease.put_artifact(name, file, size)
+        except (Refused, PermissionError) as error:
+            notes.append(f"The artifact {name} was not kept: {error}")
+    return notes[:20]
+
+
+def download_input(artifact: int, workspace: Workspace, lease: Lease) -> None:
+    packed = workspace.root / "input.tar"
+    lease.input(artifact, packed)
+    try:
+        with tarfile.open(packed, "r:") as archive:
+            size = 0
+            for count, member in enumerate(archive, start=1):
+                size += member.size
+                if size > MAX_ARTIFACT_BYTES or count > MAX_OUTPUT_FILES:
+                    raise JobFault(f"A needed job's outputs pass {SIZE_LIMIT} or {MAX_OUTPUT_FILES:,} files")
+                _unpack(archive, member, workspace.checkout)
+    except (tarfile.TarError, NotADirectoryError, FileExistsError, KeyError) as error:
+        raise JobFault(f"A needed job's outputs cannot be unpacked: {error}") from None
+    packed.unlink()
+
+
+def _pack(archive: tarfile.TarFile, root: Path, path: Path) -> None:
+    member = archive.gettarinfo(path, str(path.relative_to(root)))
+    if path.is_symlink():
+        target = Path(os.path.normpath(path.parent / member.linkname))
+        if Path(member.linkname).is_absolute() and target.is_relative_to(root):
+            member.linkname = os.path.relpath(target, path.parent)  # The next job's checkout lies elsewhere.
+    if member is not None and member.isfile():
+        with path.open("rb") as file:
+            archive.addfile(member, file)
+    elif member is not None and (member.isdir() or member.issym() or member.islnk()):
+        archive.addfile(member)
+
+
+def _unpack(archive: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> None:
+    """Unlike tarfile's filters, keeps a link to anywhere, such as a virtual environment's `python`."""
+    if PurePosixPath(member.name) == PurePosixPath("."):
+        return
+    if ".." in PurePosixPath(member.name).parts:
+        raise JobFault(f"The output {member.name!r} leads out of the workspace")
+    path = inside(root, member.name, "The output")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if member.isdir() and path.is_dir():
+        return
+    remove(path)
+    if member.isdir():
+        path.mkdir()
+    elif member.issym():
+        path.symlink_to(member.linkname)
+    elif (member.isfile() or member.islnk()) and (content := archive.extractfile(member)):
+        with path.open("xb") as file:
+            shutil.copyfileobj(content, file, 2**20)
+        path.chmod(member.mode & 0o755 | 0o600)
+        os.utime(path, (member.mtime, member.mtime))
+
+
+def _is_own_file(root: Path, path: Path) -> bool:
+    real = Path(os.path.realpath(path))
+    return real.is_relative_to(root) and real.is_file()
+
+
+def _matches(root: Path, glob: str) -> Iterator[Path]:
+    """A folder brings all that it holds. Links are matched, and never entered."""
+    pattern = PurePosixPath(glob)
+    if pattern.is_absolute() or ".." in pattern.parts:
+        raise JobFault(f"The pattern {glob!r} leads out of the workspace")
+    pending = [(root, pattern.parts)]
+    while pending:
+        path, parts = pending.pop()
+        if not parts and path != root:
+            yield path
+        if parts[:1] == ("**",):
+            pending.append((path, parts[1:]))
+            if len(parts) == 1:
+                continue
+        if not stat.S_ISDIR(path.lstat().st_mode) or not os.access(path, os.R_OK | os.X_OK):
+            continue
+        for child in sorted(path.iterdir(), reverse=True):
+            if parts and parts[0] != "**":
+                if child.name == parts[0] or fnmatchcase(child.name, parts[0]):
+                    pending.append((child, parts[1:]))
+            elif child.name != ".git":
+                pending.append((child, parts))

@@ -1,0 +1,265 @@
+"""One attempt, from its assignment to its last result."""
+
+import base64
+import errno
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from greenlane.protocol import MAX_MESSAGE_CHARS, Assignment, Round, RoundResult, Trouble
+from greenlane_worker import artifacts, caches, environment
+from greenlane_worker.checkout import Checkout
+from greenlane_worker.client import Lease, Refused
+from greenlane_worker.ending import Ending
+from greenlane_worker.errors import JobFault, MachineFault, Withdrawn
+from greenlane_worker.executors.interface import Sandbox, Site
+from greenlane_worker.gpus.health import Usage
+from greenlane_worker.log import Log
+from greenlane_worker.machine import Machine
+from greenlane_worker.masking import Secrets
+from greenlane_worker.progress import Progress
+from greenlane_worker.steps import Steps
+from greenlane_worker.testing import BadTestList, GpuFacts, Session
+from greenlane_worker.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    sandbox: Sandbox
+    session: Session
+    steps: Steps
+
+
+class Attempt:
+    def __init__(self, machine: Machine, progress: Progress, workspace: Workspace) -> None:
+        self.assignment = progress.assignment
+        self.workspace = workspace
+        self.ending = Ending()
+        self._machine = machine
+        self._progress = progress
+        self._lease = Lease(machine.http, self.assignment, self.ending)
+        self._usage = Usage()
+        self._notes: list[str] = []
+        self._log: Log | None = None
+        self._prepared: _Prepared | None = None
+        passed_on = environment.from_worker(machine.config, trusted=True, on_host=True)
+        hidden = [*self.assignment.secrets.values(), *environment.passwords(passed_on)]
+        self._secrets = Secrets(hidden)
+        self._held = ExitStack()
+        self._held.enter_context(machine.home.using(workspace.root))
+
+    @classmethod
+    def new(cls, machine: Machine, assignment: Assignment) -> "Attempt":
+        workspace = Workspace(machine.home.attempts / f"{assignment.attempt}-{uuid.uuid4().hex[:4]}")
+        return cls(machine, Progress(assignment=assignment, round=assignment.round), workspace)
+
+    def run(self, release: Callable[[], None]) -> None:
+        """Calls `release` as soon as its GPUs are free, which is before its files are gone."""
+        number = self.assignment.attempt
+        logger.info("Attempt %d started: %s", number, self.assignment.job)
+        try:
+            with ExitStack() as running:
+                running.callback(self._machine.gpus.give_back, self._usage)
+                running.callback(self._machine.gpus.wait_for_memory, self._usage)
+                self._converse(running)
+            logger.info("Attempt %d finished", number)
+        except (Withdrawn, MachineFault) as error:
+            logger.info("Attempt %d ended: %s", number, error)
+        except Exception:
+            logger.exception("Attempt %d broke off", number)
+        finally:
+            release()
+            with self._held:
+                self._clean_up()
+
+    def _converse(self, running: ExitStack) -> None:
+        progress = self._progress
+        while True:
+            try:
+                result = self._play(running)
+            except Withdrawn:
+                self._last_words("cancelled")
+                raise
+            following = self._report(result)
+            if following is None:
+                return
+            progress.begin(following)
+
+    def _play(self, running: ExitStack) -> RoundResult:
+        trouble = None
+        try:
+            prepared = self._prepared or self._prepare(running)
+            if self._progress.result is not None:
+                return self._progress.result
+            self._run_round(prepared)
+        except Withdrawn:
+            raise
+        except Exception as error:
+            trouble = self._trouble(error)
+            self._last_words(trouble.message)
+        if self.assignment.keep_workspace and self._progress.round == self.assignment.round:
+            self._notes.append(
+                f"The workspace is kept for {self.assignment.keep_workspace / 60:.0f} minutes"
+                f" on the worker {self._machine.config.name}, at {self.workspace.checkout}"
+            )
+        session = self._prepared.session if self._prepared else None
+        notes = dict.fromkeys([*self._notes, *(session.notes if session else [])])
+        return RoundResult(
+            number=self._progress.round.number,
+            steps=self._progress.steps,
+            trouble=trouble,
+            log_size=0,
+            notes=[self._secrets.mask_text(note) for note in notes],
+            unused_waives=[self._secrets.mask_text(waive) for waive in session.unused_waives]
+            if session
+            else [],
+            peak_gpu_memory_mib=self._usage.peak_mib,
+            gpu_utilisation=self._usage.utilisation,
+        )
+
+    def _prepare(self, running: ExitStack) -> _Prepared:
+        machine, assignment, progress, workspace = (
+            self._machine,
+            self.assignment,
+            self._progress,
+            self.workspace,
+        )
+        resumed = progress.bookmark is not None
+        if not resumed:
+            workspace.create(shared_tmp=machine.executor.remote)
+        log = self._log = Log(workspace.root / "log", self._lease, self._secrets, progress.log_size)
+        running.callback(log.close)
+        if resumed:
+            for folder in [*progress.caches, *(objects.parent for objects in progress.mirrors)]:
+                self._held.enter_context(machine.home.using(folder))
+        else:
+            self._refuse_what_cannot_run_here()
+            self._fill_workspace()
+        devices = machine.gpus.devices(assignment.gpus)
+        facts = [
+            GpuFacts(device.type, device.name, device.memory_mib, device.capability) for device in devices
+        ]
+        session = Session(
+            workspace.session,
+            checkout=workspace.checkout,
+            job=assignment.job,
+            plan=assignment.tests,
+            gpus=facts,
+        )
+        machine.gpus.borrow(assignment.gpus, self._usage, self.ending, log.say)
+        site = Site(
+            assignment,
+            workspace,
+            devices,
+            log,
+            self.ending,
+            progress.caches,
+            progress.mirrors,
+            progress.bookmark,
+        )
+        sandbox = machine.executor.open(site)
+        running.callback(sandbox.close)
+        self._prepared = _Prepared(sandbox, session, Steps(site, sandbox, session, progress, self._secrets))
+        self._prepared.steps.save()
+        return self._prepared
+
+    def _refuse_what_cannot_run_here(self) -> None:
+        self.ending.check()
+        if not self.assignment.trusted and not self._machine.config.accept_untrusted:
+            raise MachineFault("This worker does not take untrusted pull requests")
+        if self.assignment.nodes > 1 and not self._machine.executor.remote:
+            raise MachineFault("This worker cannot run a job on several nodes")
+
+    def _fill_workspace(self) -> None:
+        assignment, progress, home = self.assignment, self._progress, self._machine.home
+        if assignment.source is not None:
+            checkout = Checkout(assignment.source, self.workspace, home, self._lease, self._held)
+            checkout.make()
+            progress.mirrors = checkout.borrowed
+        for artifact in assignment.inputs:
+            artifacts.download_input(artifact, self.workspace, self._lease)
+        for cache in assignment.caches:
+            folder = caches.provide(cache, assignment, self.workspace, home, self._held)
+            if folder not in progress.caches:
+                progress.caches.append(folder)
+            if cache.env:
+                progress.cache_env[cache.env] = str(folder)
+
+    def _run_round(self, prepared: _Prepared) -> None:
+        assert self._log
+        assignment, machine, current = self.assignment, self._machine, self._progress.round
+        prepared.sandbox.wait_until_ready()
+        prepared.steps.run_round()
+        prepared.sandbox.end_processes(self._log.write)
+        self._log.finish_line()
+        if not machine.gpus.wait_for_memory(self._usage):
+            self._log.say("GPU memory is still in use, though all of the job's processes have ended")
+        if not prepared.steps.passing():
+            self.ending.check()  # Whatever stops the worker may have reached the job first.
+            if fault := machine.gpus.fault(assignment.gpus) or machine.home.shortage():
+                raise MachineFault(fault)
+        if current == assignment.round and assignment.artifacts:
+            self._notes += artifacts.upload_artifacts(assignment.artifacts, self.workspace, self._lease)
+        if current.collect_outputs and assignment.outputs and prepared.steps.passing():
+            artifacts.upload_outputs(assignment.outputs, self.workspace, self._lease)
+
+    def _trouble(self, error: Exception) -> Trouble:
+        if isinstance(error, JobFault | BadTestList | MachineFault):
+            message = str(error)
+        elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            message = "The worker's disk is full"
+        else:
+            logger.error("Attempt %d met an error", self.assignment.attempt, exc_info=error)
+            message = f"The worker failed: {type(error).__name__}: {error}"
+        return Trouble(
+            message=self._secrets.mask_text(message)[:MAX_MESSAGE_CHARS],
+            machine=not isinstance(error, JobFault | BadTestList),
+        )
+
+    def _last_words(self, text: str) -> None:
+        """Ends the job's processes and says why. On a full disk there may be no room to say it."""
+        if (log := self._log) is None:
+            return
+
+        def write(output: bytes) -> None:
+            with suppress(OSError):
+                log.write(output)
+
+        if self._prepared:
+            with suppress(MachineFault, OSError):
+                self._prepared.sandbox.end_processes(write)
+        with suppress(OSError):
+            log.say(text)
+        log.flush()
+
+    def _report(self, result: RoundResult) -> Round | None:
+        self._progress.result = result
+        if self._prepared:
+            with suppress(OSError):
+                self._prepared.steps.save()
+        size, tail = self._log.settle() if self._log else (0, b"")
+        ends = {"log_size": size, "log_tail": base64.b64encode(tail).decode()}
+        try:
+            following = self._lease.report(result.model_copy(update=ends))
+        except Refused as error:
+            trouble = Trouble(message=f"The job's test results were refused: {error}", machine=False)
+            following = self._lease.report(
+                result.model_copy(update={**ends, "steps": [], "trouble": trouble})
+            )
+        if self._log:
+            self._log.shipped_to(size)
+        return following if self._prepared else None
+
+    def _clean_up(self) -> None:
+        try:
+            if self.assignment.keep_workspace and self._prepared:
+                self.workspace.keep_until(time.time() + self.assignment.keep_workspace)
+            else:
+                self.workspace.remove()
+        except OSError as error:
+            logger.warning("%s is left for later: %s", self.workspace.root, error)

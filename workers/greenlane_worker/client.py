@@ -1,0 +1,145 @@
+"""The worker's side of `greenlane.protocol`. An attempt's calls outlast an outage of the service."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import ValidationError
+
+from greenlane import protocol
+from greenlane_worker.ending import Ending
+from greenlane_worker.errors import CannotWork, JobFault, Withdrawn
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# How long an attempt that is being ended still tries to deliver its log and its result.
+PARTING_SECONDS = 8
+JSON = {"content-type": "application/json"}
+
+
+class Refused(JobFault):
+    """The request passes a limit or can never work."""
+
+
+def connect(url: str) -> httpx.Client:
+    try:
+        address = httpx.URL(url.strip().rstrip("/") + protocol.PREFIX)
+    except httpx.InvalidURL as error:
+        raise CannotWork(f"--url {url!r} is not a URL: {error}") from None
+    if address.scheme not in ("http", "https") or not address.host:
+        raise CannotWork(f"--url must be the service's address, like https://ci.example.org, not {url!r}")
+    return httpx.Client(
+        base_url=address,
+        timeout=httpx.Timeout(120, connect=5),
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
+        # Loading certificates is slow, and plain HTTP has no use for them.
+        verify=address.scheme == "https",
+        trust_env=address.host not in ("localhost", "127.0.0.1", "::1"),
+    )
+
+
+def poll(http: httpx.Client, token: str, message: protocol.Poll, patience: float = 10) -> protocol.Orders:
+    response = http.post(
+        "/poll",
+        content=message.model_dump_json(),
+        headers={"authorization": f"Bearer {token}", **JSON},
+        timeout=httpx.Timeout(message.wait + patience, connect=patience / 2),
+    )
+    if response.status_code == 401:
+        raise CannotWork(f"The service refused this worker's token: {_detail(response)}")
+    if not response.is_success:
+        raise ConnectionError(f"HTTP {response.status_code}: {_detail(response)}")
+    return protocol.Orders.model_validate_json(response.content)
+
+
+class Lease:
+    """The routes of one attempt."""
+
+    def __init__(self, http: httpx.Client, assignment: protocol.Assignment, ending: Ending) -> None:
+        self._http = http
+        self._base = f"/attempts/{assignment.attempt}"
+        self._headers = {"authorization": f"Bearer {assignment.token}"}
+        self._ending = ending
+
+    def source(self, request: protocol.SourceRequest, target: Path) -> bool:
+        """False if the mirror needs nothing."""
+        return self._persist(partial(self._download, "POST", "/source", target, request.model_dump_json()))
+
+    def lfs_object(self, oid: str, path: str, target: Path) -> None:
+        self._persist(partial(self._download, "GET", f"/lfs/{oid}?path={quote(path)}", target))
+
+    def input(self, artifact: int, target: Path) -> None:
+        self._persist(partial(self._download, "GET", f"/inputs/{artifact}", target))
+
+    def put_log(self, offset: int, data: bytes) -> int:
+        def put() -> int:
+            response = self._http.put(
+                f"{self._base}/log?offset={offset}", content=data, headers=self._headers
+            )
+            return protocol.LogSize.model_validate_json(self._checked(response).content).size
+
+        return self._persist(put, PARTING_SECONDS)
+
+    def put_artifact(self, name: str, file: BinaryIO, size: int) -> None:
+        def chunks() -> Iterator[bytes]:
+            file.seek(0)
+            while chunk := file.read(min(2**20, size - file.tell())):
+                self._ending.check()
+                yield chunk
+
+        url = f"{self._base}/artifacts/{quote(name)}"
+        headers = {**self._headers, "content-length": str(size)}
+        self._persist(lambda: self._checked(self._http.put(url, content=chunks(), headers=headers)))
+
+    def report(self, result: protocol.RoundResult) -> protocol.Round | None:
+        body = result.model_dump_json().encode()
+        if len(body) > protocol.MAX_ROUND_BYTES:
+            raise Refused(f"they pass the limit of {protocol.MAX_ROUND_BYTES >> 20} MiB")
+
+        def post() -> protocol.Next:
+            response = self._http.post(f"{self._base}/rounds", content=body, headers=self._headers | JSON)
+            return protocol.Next.model_validate_json(self._checked(response).content)
+
+        return self._persist(post, PARTING_SECONDS).round
+
+    def _download(self, method: str, route: str, target: Path, body: str | None = None) -> bool:
+        headers = self._headers | JSON
+        with self._http.stream(method, self._base + route, content=body, headers=headers) as response:
+            self._checked(response)
+            with target.open("wb") as file:
+                for chunk in response.iter_bytes():
+                    self._ending.check()
+                    file.write(chunk)
+        return response.status_code != 204
+
+    def _checked(self, response: httpx.Response) -> httpx.Response:
+        if response.status_code in (401, 409):
+            withdrawn = Withdrawn(_detail(response))
+            self._ending.set(withdrawn)
+            raise withdrawn
+        if response.status_code in (413, 422):
+            raise Refused(_detail(response))
+        return response.raise_for_status()
+
+    def _persist(self, call: Callable[[], T], grace: float = 0) -> T:
+        pause = 0.05
+        while True:
+            try:
+                return call()
+            except (httpx.HTTPError, ValidationError) as error:
+                logger.log(logging.WARNING if pause == 0.8 else logging.DEBUG, "%s: %r", self._base, error)
+            self._ending.sleep(pause, grace)
+            pause = min(pause * 2, 3)
+
+
+def _detail(response: httpx.Response) -> str:
+    response.read()
+    try:
+        return str(response.json()["detail"])[:1000]
+    except (ValueError, KeyError, TypeError):
+        return response.text[:200] or response.reason_phrase

@@ -1,0 +1,128 @@
+"""Runs each attempt in a Podman or Docker container made from the job's image."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from greenlane_worker.config import WorkerConfig
+from greenlane_worker.environment import from_worker
+from greenlane_worker.errors import CannotWork, JobFault, MachineFault
+from greenlane_worker.executors.interface import Sandbox, Site
+from greenlane_worker.executors.piped import INIT, Driver, PipedSandbox
+
+# Podman would read these prefixes as files or daemons of the host.
+IMAGE = re.compile(
+    r"(?!(dir|oci|sif|tarball|ostree|[\w]+-(archive|daemon|storage)):(?!\w))\w[\w.:/@-]*", re.ASCII
+)
+NO_SUCH_IMAGE = re.compile(r"manifest unknown|manifest for .* not found|invalid reference|name unknown")
+MAX_PROCESSES = 32768
+
+
+class Containers:
+    isolates = True
+    runs_images = True
+    remote = False
+
+    def __init__(self, config: WorkerConfig) -> None:
+        self._config = config
+        self._engine = config.executor
+        if config.image is None:
+            raise CannotWork(f"--executor {self._engine} needs --image, for jobs that name none.")
+        self._default_image = config.image
+        for mount in config.mounts:
+            for private in filter(None, (config.home, config.token_file)):
+                if private.expanduser().resolve().is_relative_to(mount.resolve()):
+                    raise CannotWork(f"--mount {mount} would show {private} to every job. Mount less.")
+        if (done := self._ask("ps", "--quiet")).returncode != 0:
+            raise CannotWork(f"{self._engine} does not work here: {done.stderr.strip()}")
+
+    def open(self, site: Site) -> Sandbox:
+        image = site.assignment.image or self._default_image
+        env = self._image_env(image, site)
+        env |= from_worker(self._config, trusted=site.assignment.trusted, on_host=False)
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(site.devices))))
+        home = site.workspace.root / "home"
+        home.mkdir()
+        env.setdefault("HOME", str(home))
+        name = f"greenlane-{site.assignment.attempt}-{uuid.uuid4().hex[:8]}"
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        command: list[str | Path] = [
+            *(
+                self._engine,
+                "run",
+                "--rm",
+                "--interactive",
+                f"--name={name}",
+                "--pull=never",
+                "--log-driver=none",
+            ),
+            # The default of 64 MiB is too little for NCCL and PyTorch's data loaders. Only what is used counts.
+            f"--shm-size={memory // 2}",
+            f"--pids-limit={MAX_PROCESSES}",
+            "--security-opt=no-new-privileges",
+            *self._engine_options(site),
+            *(f"--volume={folder}:{folder}" for folder in [home, *site.writable]),
+            *(f"--volume={folder}:{folder}:ro" for folder in [*site.readable, *self._config.mounts]),
+            *self._config.executor_args,
+            *("--entrypoint=bash", image, *INIT),
+        ]
+
+        def remove(driver: Driver) -> None:
+            self._ask("rm", "--force", *(["--time=0"] if self._engine == "podman" else []), name)
+            driver.close()
+
+        def first_pid() -> int:
+            pid = self._ask("inspect", "--format={{.State.Pid}}", name).stdout.strip()
+            return int(pid) if pid.isdecimal() else 0
+
+        return PipedSandbox(site, env, Driver(command, None), remove, first_pid)
+
+    def close(self) -> None:
+        pass
+
+    def _engine_options(self, site: Site) -> list[str]:
+        gpus = [device.uuid or device.selector for device in site.devices]
+        # Either way the job's files belong to the worker's user, who has to remove them.
+        if self._engine == "podman":
+            return ["--user=0:0", "--http-proxy=false", *(f"--device=nvidia.com/gpu={gpu}" for gpu in gpus)]
+        # CUDA images ask for every GPU through this variable.
+        devices = f'--gpus="device={",".join(gpus)}"' if gpus else "--env=NVIDIA_VISIBLE_DEVICES=void"
+        return [f"--user={os.getuid()}:{os.getgid()}", "--init=false", devices]
+
+    def _image_env(self, image: str, site: Site) -> dict[str, str]:
+        if not IMAGE.fullmatch(image):
+            raise JobFault(f"{image!r} is not an image name. Write it like nvcr.io/nvidia/pytorch:25.01-py3.")
+        inspect = ("image", "inspect", "--format={{json .Config.Env}}", image)
+        if (done := self._ask(*inspect)).returncode != 0:
+            self._pull(image, site)
+            done = self._ask(*inspect)
+        env = dict(pair.partition("=")[::2] for pair in json.loads(done.stdout or "null") or [])
+        env.pop("NVIDIA_VISIBLE_DEVICES", None)
+        return {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"} | env
+
+    def _pull(self, image: str, site: Site) -> None:
+        site.log.say(f"pulling {image}")
+        command = [self._engine, "pull", "--quiet", image]
+        with (
+            tempfile.TemporaryFile("w+") as output,
+            subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as pull,
+        ):
+            while pull.poll() is None and site.ending.reason is None:
+                with suppress(subprocess.TimeoutExpired):
+                    pull.wait(0.2)
+            pull.kill()
+            site.ending.check()
+            output.seek(0)
+            if pull.returncode != 0:
+                cause = output.read().strip()[-1000:]
+                fault = JobFault if NO_SUCH_IMAGE.search(cause) else MachineFault
+                raise fault(f"The image {image} cannot be pulled: {cause}")
+
+    def _ask(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command = [self._engine, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)

@@ -1,0 +1,40 @@
+# The first process of a sandbox or container, whose image may have no Python. It speaks as supervisor.py does.
+
+# `kill -1` must reach this job alone, which holds only for the first process of a pid namespace.
+if [ $$ != 1 ]; then
+  echo "greenlane: the job has no pid namespace of its own" >&2
+  exit 1
+fi
+
+signal_all() {
+  kill "-$1" -1 2>/dev/null
+}
+
+pause() {
+  read -r -t 0.01 _ || [ $? -gt 128 ] || exit
+}
+
+echo ready
+while IFS= read -r script; do
+  if [ -n "$script" ]; then
+    # Job control gives the step a process group of its own, and leaves its SIGINT working.
+    set -m
+    (
+      set -m
+      "$BASH" "$script" </dev/null >/dev/null &
+      trap '' TERM
+      wait $!
+      echo $?
+    ) 2>/dev/null &
+    disown
+    set +m
+  else
+    signal_all TERM
+    deadline=$((SECONDS + 3))
+    while signal_all 0; do
+      if [ "$SECONDS" -gt "$deadline" ]; then signal_all KILL; fi
+      pause
+    done
+    echo ended
+  fi
+done

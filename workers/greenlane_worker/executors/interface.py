@@ -1,0 +1,76 @@
+"""What every executor does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from greenlane.protocol import Assignment
+from greenlane_worker.ending import Ending
+from greenlane_worker.gpus.inventory import Device
+from greenlane_worker.log import Log
+from greenlane_worker.workspace import Workspace
+
+Bookmark = dict[str, int]
+
+
+@dataclass(frozen=True)
+class Site:
+    """What one attempt has been given."""
+
+    assignment: Assignment
+    workspace: Workspace
+    devices: list[Device]
+    log: Log
+    ending: Ending
+    caches: list[Path] = field(default_factory=list)
+    mirrors: list[Path] = field(default_factory=list)
+    bookmark: Bookmark | None = None
+    """Where an earlier start of the worker left off."""
+
+    @property
+    def writable(self) -> list[Path]:
+        """Each is a mount of its own, so that a job cannot swap it for a link."""
+        own = self.workspace
+        return [own.work, own.checkout, own.reports, own.session, own.tmp, *self.caches]
+
+    @property
+    def readable(self) -> list[Path]:
+        return [self.workspace.control, *self.mirrors]
+
+
+class Sandbox(Protocol):
+    """The place where one attempt's processes run. It sees the site's folders at their host paths."""
+
+    env: dict[str, str]
+    """The environment before the job's own variables. Complete once it is ready."""
+
+    def wait_until_ready(self) -> None: ...
+
+    def start(self, launcher: Path) -> None:
+        """Runs a bash script, which sends its output to the workspace's pipe."""
+
+    def wait(self, seconds: float, write: Callable[[bytes], None]) -> int | None:
+        """Passes output on for up to `seconds`. Returns the exit code once all that the script wrote is passed."""
+
+    def pids(self) -> list[int]:
+        """The job's live processes on this host."""
+
+    def end_processes(self, write: Callable[[bytes], None]) -> None:
+        """Ends everything that the scripts so far have started, and passes on their last output."""
+
+    def bookmark(self) -> Bookmark | None:
+        """What finds this sandbox again, if it outlives the worker."""
+
+    def close(self) -> None: ...
+
+
+class Executor(Protocol):
+    isolates: bool
+    runs_images: bool
+    remote: bool
+    """Jobs run on other hosts, which share the worker's home."""
+
+    def open(self, site: Site) -> Sandbox: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,139 @@
+"""A sandbox on this host, driven through the standard input and output of its first process."""
+
+import fcntl
+import os
+import re
+import select
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from greenlane_worker.errors import JobFault, MachineFault
+from greenlane_worker.executors.interface import Site
+from greenlane_worker.executors.supervisor import descendants
+
+PIPE_BYTES = 2**20
+SECONDS_TO_END = 60
+SECONDS_TO_START = 600
+INIT = ["-c", Path(__file__).with_name("init.bash").read_text()]
+
+
+class Driver:
+    """A process that speaks as supervisor.py does. When the worker dies its input ends, and so does the job."""
+
+    def __init__(self, command: Sequence[str | Path], env: Mapping[str, str] | None) -> None:
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, env=env, cwd="/", bufsize=0,
+            start_new_session=True,
+        )  # fmt: skip
+        assert self.process.stdin and self.process.stdout
+        self._input, self.answers = self.process.stdin, self.process.stdout
+        self._pending = b""
+        self._remarks = ""
+        self.ready = False
+        self.idle = True
+        """Nothing that it started is alive."""
+
+    def send(self, line: str) -> None:
+        self.idle = False
+        with suppress(BrokenPipeError):  # `receive` finds out why.
+            self._input.write(os.fsencode(line) + b"\n")
+
+    def receive(self) -> list[str]:
+        received = self.answers.read(65536)
+        if not received:
+            if re.search(r"bash.{0,20}not found", self._remarks):
+                raise JobFault("The job's image has no bash, which steps are run with.")
+            raise MachineFault(f"The job's sandbox ended early. {self._remarks}".strip())
+        self._remarks = (self._remarks + received.decode(errors="replace"))[-1000:]
+        *lines, self._pending = (self._pending + received)[-65536:].split(b"\n")
+        return [line.decode(errors="replace") for line in lines]
+
+    def forget_remarks(self) -> None:
+        self._remarks = ""
+
+    def close(self) -> None:
+        self._input.close()
+        self.answers.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(10)
+
+
+class PipedSandbox:
+    def __init__(
+        self,
+        site: Site,
+        env: dict[str, str],
+        driver: Driver,
+        release: Callable[[Driver], None],
+        first_pid: Callable[[], int] | None = None,
+    ) -> None:
+        self.env = env
+        self._site = site
+        self._driver = driver
+        self._release = release
+        self._first_pid = first_pid or (lambda: driver.process.pid)
+        try:
+            os.mkfifo(site.workspace.pipe)
+            # Open for writing too, so that it never reads as closed between steps.
+            self._output = os.open(site.workspace.pipe, os.O_RDWR | os.O_NONBLOCK)
+        except OSError:
+            release(driver)
+            raise
+        with suppress(OSError):
+            fcntl.fcntl(self._output, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self._poll = select.poll()
+        self._poll.register(self._output, select.POLLIN)
+        self._poll.register(driver.answers, select.POLLIN)
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + SECONDS_TO_START
+        while not (self._driver.ready or self._pump(0.1, self._site.log.write, "ready".__eq__)):
+            self._site.ending.check()
+            if time.monotonic() > deadline:
+                raise MachineFault(f"The job's sandbox did not start in {SECONDS_TO_START} s")
+        self._driver.ready = True
+
+    def start(self, launcher: Path) -> None:
+        self._driver.send(str(launcher))
+
+    def wait(self, seconds: float, write: Callable[[bytes], None]) -> int | None:
+        code = self._pump(seconds, write, lambda line: line.removeprefix("-").isdecimal() and len(line) < 5)
+        return None if code is None else int(code)
+
+    def pids(self) -> list[int]:
+        first = self._first_pid()
+        return descendants(first) if first > 0 else []
+
+    def end_processes(self, write: Callable[[bytes], None]) -> None:
+        if self._driver.idle:
+            return
+        self._driver.send("")
+        if not self._pump(SECONDS_TO_END, write, "ended".__eq__):
+            raise MachineFault(f"The job's processes still live {SECONDS_TO_END} s after being killed")
+        self._driver.idle = True
+
+    def bookmark(self) -> None:
+        return None
+
+    def close(self) -> None:
+        self._release(self._driver)
+        os.close(self._output)
+
+    def _pump(
+        self, seconds: float, write: Callable[[bytes], None], awaited: Callable[[str], bool]
+    ) -> str | None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            ready = dict(self._poll.poll(left * 1000))
+            answered = self._driver.answers.fileno() in ready
+            # After the poll, so that this one read takes all that was written before the answer.
+            with suppress(BlockingIOError):
+                write(os.read(self._output, PIPE_BYTES))
+            if answered and (answer := next(filter(awaited, self._driver.receive()), None)):
+                self._driver.forget_remarks()
+                return answer
+        return None

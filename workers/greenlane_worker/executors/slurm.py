@@ -1,0 +1,183 @@
+"""Runs each attempt in one Slurm allocation, which outlives the worker. The nodes share the worker's home."""
+
+import json
+import math
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from greenlane_worker.config import WorkerConfig
+from greenlane_worker.environment import from_worker
+from greenlane_worker.errors import CannotWork, MachineFault
+from greenlane_worker.executors import relay, supervisor
+from greenlane_worker.executors.interface import Bookmark, Sandbox, Site
+from greenlane_worker.gpus.inventory import MAX_GPUS, Device, declared
+
+LOOK_SECONDS = 0.1
+SQUEUE_SECONDS = 5.0
+SECONDS_TO_END = 120
+LIVE = {"PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "RESIZING", "STOPPED", "SIGNALING"}
+KILLED = {-15, -9, 143, 137}
+FROM_ALLOCATION = re.compile(r"SLURM\w+|CUDA_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
+
+
+class Slurm:
+    isolates = False
+    runs_images = False
+    remote = True
+
+    def __init__(self, config: WorkerConfig) -> None:
+        self._config = config
+        partition = re.search(r"(?:^| )(?:--partition[= ]|-p ?)(\S+)", " ".join(config.executor_args))
+        listed = _slurm("sinfo", "--noheader", "--Node", "--format=%N %P %G")
+        if listed.returncode != 0:
+            raise CannotWork(f"Slurm does not answer: {listed.stderr.strip()}")
+        self._gres: dict[str, str] = {}
+        self._nodes: dict[str, list[str]] = {}
+        for node, name, gres in (line.split(None, 2) for line in listed.stdout.splitlines()):
+            if name.rstrip("*") in partition[1].split(",") if partition else name.endswith("*"):
+                self._nodes[node] = []
+                for kind, count in re.findall(r"(?:^|,)gpu(?::([^:,(]+))?:(\d+)", gres):
+                    self._gres[kind.upper() or "GPU"] = f"gpu:{kind}" if kind else "gpu"
+                    self._nodes[node] += [kind.upper() or "GPU"] * int(count)
+
+    def devices(self) -> list[Device]:
+        """Those of the partition. They cap what is submitted at once; Slurm does the placing."""
+        found = [(node, kind) for node, kinds in self._nodes.items() for kind in kinds][:MAX_GPUS]
+        return [declared(index, kind, "", node) for index, (node, kind) in enumerate(found)]
+
+    def open(self, site: Site) -> Sandbox:
+        env = from_worker(self._config, trusted=site.assignment.trusted, on_host=True)
+        return Allocation(site, env, site.bookmark or {"job": self._submit(site), "sent": 0, "read": 0})
+
+    def close(self) -> None:
+        pass
+
+    def _submit(self, site: Site) -> int:
+        folder, nodes = site.workspace.control, site.assignment.nodes
+        for script in (relay, supervisor):
+            shutil.copy(str(script.__file__), folder)
+        minutes = math.ceil(site.assignment.round.timeout / 60) + 5
+        options = [f"--job-name=greenlane-{site.assignment.attempt}", f"--nodes={nodes}", "--no-requeue"]
+        options += [f"--chdir={site.workspace.root}", "--output=slurm.out", "--parsable"]
+        # The second half is for the experiments after a failure, and is given up if the partition allows less.
+        options += [f"--time={2 * minutes}", f"--time-min={minutes}"]
+        if site.devices:
+            names = (name.upper() for name in (site.devices[0].type, *site.devices[0].aliases))
+            gres = next((self._gres[name] for name in names if name in self._gres), "gpu")
+            options.append(f"--gres={gres}:{math.ceil(len(site.devices) / nodes)}")
+        batch = (
+            f"#!/bin/sh\npython=$(command -v {shlex.quote(sys.executable)} || echo python3)\n"
+            f'exec "$python" -I -S {shlex.join([str(folder / "relay.py"), str(folder)])}\n'
+        )
+        done = _slurm("sbatch", *options, *self._config.executor_args, text=batch)
+        job = re.search(r"^\d+", done.stdout, re.MULTILINE)
+        if done.returncode != 0 or job is None:
+            raise MachineFault(f"Slurm refused the job: {done.stderr.strip()}")
+        site.log.say(f"submitted as Slurm job {job[0]}")
+        return int(job[0])
+
+
+class Allocation:
+    """Commands and output are files that stay, so from a bookmark the same calls give the same results."""
+
+    def __init__(self, site: Site, env: dict[str, str], bookmark: Bookmark) -> None:
+        self.env = env | {"CUDA_VISIBLE_DEVICES": ""}
+        self._site = site
+        self._folder = site.workspace.control
+        self._job, self._sent, self._read = bookmark["job"], bookmark["sent"], bookmark["read"]
+        self._asked = time.monotonic()
+        self._queue_reason = ""
+        self._busy = self._sent > 0
+
+    def wait_until_ready(self) -> None:
+        while (allocation := self._load("ready")) is None:
+            self._check_alive()
+            self._site.ending.sleep(LOOK_SECONDS)
+        self.env |= {name: value for name, value in allocation.items() if FROM_ALLOCATION.fullmatch(name)}
+
+    def start(self, launcher: Path) -> None:
+        self._busy = True
+        self._send(str(launcher))
+
+    def wait(self, seconds: float, write: Callable[[bytes], None]) -> int | None:
+        answer = self._pump(seconds, write)
+        if answer is not None and int(answer) in KILLED:
+            self._check_alive(now=True)  # Pre-emption is not the job's failure.
+        return None if answer is None else int(answer)
+
+    def pids(self) -> list[int]:
+        return []
+
+    def end_processes(self, write: Callable[[bytes], None]) -> None:
+        if self._busy:
+            self._busy = False
+            self._send("")
+            if self._pump(SECONDS_TO_END, write) is None:
+                raise MachineFault(f"The processes of Slurm job {self._job} did not end")
+
+    def bookmark(self) -> Bookmark:
+        return {"job": self._job, "sent": self._sent, "read": self._read}
+
+    def close(self) -> None:
+        _slurm("scancel", str(self._job))
+
+    def _send(self, script: str) -> None:
+        relay.publish(self._folder / f"command-{self._sent}", script)
+        self._sent += 1
+
+    def _load(self, name: str) -> Any:
+        if name in os.listdir(self._folder):  # noqa: PTH208  A listing makes a network file system look again.
+            return json.loads((self._folder / name).read_text())
+        return None
+
+    def _pump(self, seconds: float, write: Callable[[bytes], None]) -> str | None:
+        deadline = time.monotonic() + seconds
+        while True:
+            # Measured before looking for the answer, so that nothing written after the answer is taken.
+            with (self._folder / "output").open("rb") as output:
+                size = output.seek(0, os.SEEK_END)
+                answer, end = self._load(f"answer-{self._sent - 1}") or (None, size)
+                output.seek(self._read)
+                while chunk := output.read(max(0, min(2**20, end - self._read))):
+                    write(chunk)
+                    self._read += len(chunk)
+            if answer is not None and self._read >= end:
+                return str(answer)
+            self._check_alive()
+            if time.monotonic() >= deadline:
+                return None
+            time.sleep(LOOK_SECONDS)
+
+    def _check_alive(self, *, now: bool = False) -> None:
+        if not now and time.monotonic() < self._asked + SQUEUE_SECONDS:
+            return
+        done = _slurm("squeue", "--noheader", "--states=all", f"--jobs={self._job}", "--format=%T %r")
+        self._asked = time.monotonic()
+        if done.returncode != 0 and "Invalid job id" not in done.stderr:
+            return  # Jobs run on while the controller is away.
+        state, _, reason = done.stdout.strip().partition(" ")
+        if state not in LIVE:
+            self._busy = False
+            remarks = ""
+            with suppress(OSError):
+                remarks = (self._site.workspace.root / "slurm.out").read_text(errors="replace")[-500:]
+            raise MachineFault(f"Slurm job {self._job} ended early ({state or 'gone'}). {remarks}".strip())
+        if state == "PENDING" and reason != self._queue_reason:
+            self._queue_reason = reason
+            self._site.log.say(f"waiting in Slurm's queue ({reason})")
+
+
+def _slurm(*command: str, text: str = "") -> subprocess.CompletedProcess[str]:
+    # A batch job inherits all of this.
+    passed = re.compile(r"PATH|HOME|USER|LD_LIBRARY_PATH|SLURM_CONF(_SERVER)?")
+    env = {name: value for name, value in os.environ.items() if passed.fullmatch(name)}
+    return subprocess.run(command, env=env, input=text, capture_output=True, text=True, check=False)

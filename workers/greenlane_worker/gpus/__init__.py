@@ -1,0 +1,1 @@
+"""Finding the GPUs, and watching their health."""

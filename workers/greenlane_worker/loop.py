@@ -1,0 +1,220 @@
+"""The worker's main loop: polls the service, and starts and ends attempts as it orders."""
+
+import logging
+import queue
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from greenlane.protocol import Held, Orders, Poll
+from greenlane_worker import client
+from greenlane_worker.attempt import Attempt
+from greenlane_worker.config import WorkerConfig
+from greenlane_worker.errors import CannotWork, MachineFault, Withdrawn
+from greenlane_worker.machine import Machine, assemble
+from greenlane_worker.progress import Progress
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 20
+LOOK_SECONDS = 0.05
+GPU_SECONDS = 0.5
+DISK_SECONDS = 1.0
+TIDY_SECONDS = 30
+
+
+def run(config: WorkerConfig, stop: threading.Event, drain: threading.Event | None = None) -> None:
+    """Works until `stop`, which ends the running attempts, or until those have finished after `drain`.
+
+    Raises `CannotWork` if the worker is set up wrongly or its token is refused.
+    """
+    with assemble(config) as machine:
+        _Loop(machine, stop, drain or threading.Event()).run()
+
+
+class _Loop:
+    """Its state belongs to the thread in `run`. Other threads hand that one their news as calls to make."""
+
+    def __init__(self, machine: Machine, stop: threading.Event, drain: threading.Event) -> None:
+        self._machine = machine
+        self._stop = stop
+        self._drain = drain
+        self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._attempts: dict[int, Attempt] = {}
+        self._seen: deque[str] = deque(maxlen=4096)
+        self._threads: list[threading.Thread] = []
+        self._session = uuid.uuid4().hex
+        self._sequence = 0
+        self._poll_at: float | None = 0
+        """None while the newest poll is out, and says all there is to say."""
+        self._failures = 0
+        self._shortage: str | None = None
+        self._refusal: CannotWork | None = None
+        self._winding_down = False
+        self._done = threading.Event()
+
+    def run(self) -> None:
+        for workspace in self._machine.home.workspaces():
+            progress = Progress.load(workspace)
+            if progress is not None and self._machine.executor.remote:
+                self._start(Attempt(self._machine, progress, workspace))
+        self._spawn(self._watch_gpus)
+        self._spawn(self._watch_disk)
+        try:
+            while self._attempts or not self._winding_down:
+                try:
+                    self._turn()
+                except Exception:
+                    logger.exception("The worker met an error, and goes on")
+                    self._poll_at = time.monotonic() + 1
+                    time.sleep(LOOK_SECONDS)
+        finally:
+            self._end_attempts()
+            self._done.set()
+            self._say_goodbye()
+            for thread in self._threads:
+                thread.join()
+        if self._refusal:
+            raise self._refusal
+
+    def _turn(self) -> None:
+        stopping = self._stop.is_set() or self._refusal is not None
+        if stopping:
+            self._end_attempts()
+        if (stopping or self._drain.is_set()) and not self._winding_down:
+            self._winding_down = True
+            self._poll_soon()
+            return
+        if self._poll_at is not None and self._poll_at <= time.monotonic() and not self._refusal:
+            self._poll_at = None
+            threading.Thread(target=self._poll, args=(self._status(POLL_SECONDS),), daemon=True).start()
+        with suppress(queue.Empty):
+            self._news.get(timeout=LOOK_SECONDS)()
+            while True:
+                self._news.get_nowait()()
+
+    def _poll_soon(self) -> None:
+        self._poll_at = 0
+
+    def _status(self, wait: float) -> Poll:
+        machine = self._machine
+        self._sequence += 1
+        return Poll(
+            name=machine.config.name,
+            session=self._session,
+            sequence=self._sequence,
+            gpus=machine.gpus.offer(),
+            slots=0 if self._winding_down or self._shortage else machine.slots,
+            executor=machine.config.executor,
+            accepts_untrusted=machine.config.accept_untrusted,
+            runs_images=machine.executor.runs_images,
+            held=[Held(attempt=number, gpus=held.assignment.gpus) for number, held in self._attempts.items()],
+            cancelling=[
+                number for number, held in self._attempts.items() if isinstance(held.ending.reason, Withdrawn)
+            ],
+            wait=wait,
+        )
+
+    def _poll(self, status: Poll) -> None:
+        asked = time.monotonic()
+        try:
+            orders = client.poll(self._machine.http, self._machine.config.token, status)
+        except Exception as error:
+            self._news.put(partial(self._poll_failed, status.sequence, error))
+        else:
+            self._news.put(partial(self._obey, status.sequence, orders, asked))
+
+    def _poll_failed(self, sequence: int, error: Exception) -> None:
+        if isinstance(error, CannotWork):
+            self._refusal = error
+        elif sequence == self._sequence:
+            if self._failures == 0:
+                logger.warning(
+                    "The service does not answer (%s). Jobs run on, and the worker keeps trying.", error
+                )
+            self._failures += 1
+            self._poll_at = time.monotonic() + min(0.05 * 2 ** min(self._failures, 10), 2)
+
+    def _obey(self, sequence: int, orders: Orders, asked: float) -> None:
+        if self._failures:
+            logger.info("The service answers again")
+            self._failures = 0
+        if sequence == self._sequence and self._poll_at is None:
+            # A service that answers at once with nothing new, as while it shuts down, is not hammered.
+            self._poll_at = asked + 0.1
+        for assignment in orders.start:
+            if assignment.token not in self._seen and assignment.attempt not in self._attempts:
+                self._start(Attempt.new(self._machine, assignment))
+        for number in orders.cancel:
+            if (attempt := self._attempts.get(number)) and not isinstance(attempt.ending.reason, Withdrawn):
+                attempt.ending.set(Withdrawn("cancelled"))
+                self._poll_soon()
+
+    def _start(self, attempt: Attempt) -> None:
+        number = attempt.assignment.attempt
+        self._spawn(partial(attempt.run, lambda: self._news.put(partial(self._release, number))))
+        self._seen.append(attempt.assignment.token)
+        self._attempts[number] = attempt
+        self._poll_soon()
+
+    def _release(self, number: int) -> None:
+        del self._attempts[number]
+        self._poll_soon()
+
+    def _end_attempts(self) -> None:
+        for attempt in self._attempts.values():
+            attempt.ending.set(MachineFault(f"The worker {self._machine.config.name} was stopped"))
+
+    def _say_goodbye(self) -> None:
+        """Ends the poll that is still out, so that the service gives this worker nothing more."""
+        self._winding_down = True
+        if not self._refusal:
+            with suppress(Exception):
+                client.poll(self._machine.http, self._machine.config.token, self._status(0), patience=2)
+
+    def _spawn(self, work: Callable[[], None]) -> None:
+        thread = threading.Thread(target=work, name="greenlane-worker", daemon=True)
+        thread.start()
+        self._threads = [other for other in self._threads if other.is_alive()] + [thread]
+
+    def _watch_gpus(self) -> None:
+        offered = self._machine.gpus.problems()
+        while not self._done.wait(GPU_SECONDS):
+            try:
+                self._machine.gpus.refresh()
+            except Exception:
+                logger.exception("The GPUs could not be read")
+            if (problems := self._machine.gpus.problems()) != offered:
+                offered = problems
+                self._news.put(self._poll_soon)
+
+    def _watch_disk(self) -> None:
+        home = self._machine.home
+        tidy_at = pause = 0.0
+        while not self._done.wait(pause):
+            started = time.monotonic()
+            try:
+                if started >= tidy_at:
+                    tidy_at = started + TIDY_SECONDS
+                    home.tidy()
+                shortage = home.make_room()
+                if shortage and (running := list(self._attempts.copy().values())):
+                    largest = max(running, key=lambda attempt: attempt.workspace.size())
+                    largest.ending.set(MachineFault(shortage))
+                self._news.put(partial(self._set_shortage, shortage))
+            except Exception:
+                logger.exception("The worker's home could not be tidied")
+            # Measuring a large home is slow, and should take little of the machine.
+            pause = min(max(DISK_SECONDS, 10 * (time.monotonic() - started)), 60)
+
+    def _set_shortage(self, shortage: str | None) -> None:
+        if shortage != self._shortage:
+            logger.warning(
+                "%s", f"{shortage}, so it takes no jobs" if shortage else "The worker has room again"
+            )
+            self._shortage = shortage
+            self._poll_soon()

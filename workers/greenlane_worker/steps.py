@@ -1,0 +1,135 @@
+"""Runs the steps of one round, within their time limits."""
+
+import signal
+import time
+from pathlib import Path
+from typing import Literal
+
+from greenlane.protocol import Step, StepResult
+from greenlane_worker import environment
+from greenlane_worker.executors.interface import Sandbox, Site
+from greenlane_worker.executors.launcher import write_launcher
+from greenlane_worker.files import remove
+from greenlane_worker.masking import Secrets
+from greenlane_worker.progress import Progress
+from greenlane_worker.testing import Session
+from greenlane_worker.testing.plugin import FOLDER_VARIABLE
+
+LOOK_SECONDS = 0.1
+
+
+class Steps:
+    def __init__(
+        self, site: Site, sandbox: Sandbox, session: Session, progress: Progress, secrets: Secrets
+    ) -> None:
+        self._site = site
+        self._sandbox = sandbox
+        self._session = session
+        self._progress = progress
+        self._secrets = secrets
+        self._last_output = time.monotonic()
+
+    def run_round(self) -> None:
+        """Adds to the progress's steps, going on from those that it has."""
+        progress, log = self._progress, self._site.log
+        if progress.round_started is None:
+            progress.round_started = time.time()
+            if progress.round.title:
+                log.line(f"--- greenlane: {progress.round.title}")
+        for index in progress.round.steps[len(progress.steps) :]:
+            if not self.passing():
+                break
+            self._site.ending.check()
+            progress.steps.append(self._secrets.mask_step(self._run(index, progress.round_started)))
+            progress.step_started = progress.step_folder = None
+            self.save()
+
+    def passing(self) -> bool:
+        return all(step.exit_code == 0 for step in self._progress.steps)
+
+    def save(self) -> None:
+        if (bookmark := self._sandbox.bookmark()) is not None:
+            self._progress.bookmark, self._progress.log_size = bookmark, self._site.log.size
+            self._progress.save(self._site.workspace)
+
+    def _run(self, index: int, round_started: float) -> StepResult:
+        progress, log, workspace = self._progress, self._site.log, self._site.workspace
+        step, silence = progress.assignment.steps[index], progress.assignment.silence_timeout
+        env = self._session.start_step(progress.round, index, self._environment(step), workspace.reports)
+        if progress.step_folder is not None:
+            _take_over(progress.step_folder, Path(env[FOLDER_VARIABLE]))
+        progress.step_folder = progress.step_folder or Path(env[FOLDER_VARIABLE])
+        started = progress.step_started = progress.step_started or time.time()
+        self.save()
+
+        log_start = log.size
+        log.line(f"--- greenlane: {step.name}")
+        self._sandbox.start(write_launcher(workspace, index, step.run, env))
+        limit, deadline = progress.round.timeout, round_started + progress.round.timeout
+        if step.timeout and started + step.timeout < deadline:
+            limit, deadline = step.timeout, started + step.timeout
+        self._last_output = time.monotonic()
+        stopped = None
+        while (exit_code := self._sandbox.wait(LOOK_SECONDS, self._write)) is None:
+            self._site.ending.check()
+            if stopped := self._overdue(deadline):
+                limit = silence if stopped == "silence" else limit
+                self._session.dump_stacks(self._sandbox.pids())
+                self._sandbox.end_processes(self._write)
+                log.say(f"timed out after {limit:g} s" + (" with no output" if stopped == "silence" else ""))
+                exit_code = -signal.SIGTERM.value
+                break
+        seconds = time.time() - started
+        log.finish_line()
+        if exit_code != 0 and not stopped:
+            log.say(f"the step {_how_it_ended(exit_code)}")
+        invocations, reports = self._session.finish_step(exit_code, stopped, limit)
+        return StepResult(
+            index=index,
+            exit_code=exit_code,
+            stopped=stopped,
+            seconds=seconds,
+            log_start=log_start,
+            log_end=log.size,
+            invocations=invocations,
+            reports=reports,
+        )
+
+    def _environment(self, step: Step) -> dict[str, str]:
+        assignment, workspace = self._site.assignment, self._site.workspace
+        own = {
+            "CI": "true",
+            "GREENLANE_WORKSPACE": str(workspace.checkout),
+            "GREENLANE_REPORTS": str(workspace.reports),
+            "GREENLANE_TMP": str(workspace.tmp),
+            "GREENLANE_GPU_COUNT": str(len(assignment.gpus) // assignment.nodes),
+            "TMPDIR": str(workspace.tmp),
+            "PYTHONUNBUFFERED": "1",
+        }
+        env = self._sandbox.env | own | self._progress.cache_env | assignment.secrets
+        return environment.extended(environment.extended(env, assignment.env) | assignment.secrets, step.env)
+
+    def _write(self, output: bytes) -> None:
+        self._last_output = time.monotonic()
+        self._site.log.write(output)
+
+    def _overdue(self, deadline: float) -> Literal["timeout", "silence"] | None:
+        if time.time() > deadline:
+            return "timeout"
+        since = time.monotonic() - self._site.assignment.silence_timeout
+        return "silence" if self._last_output < since and self._session.last_progress() < since else None
+
+
+def _take_over(written: Path, read: Path) -> None:
+    """After a restart the session reads a new folder, while the step goes on writing to the old one."""
+    if written != read and written.is_dir():
+        remove(read)
+        written.resolve().rename(read)
+        written.unlink(missing_ok=True)
+        written.symlink_to(read)
+
+
+def _how_it_ended(exit_code: int) -> str:
+    if exit_code > 0:
+        return f"exited with code {exit_code}"
+    return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"

@@ -1,0 +1,87 @@
+"""The folders of one attempt."""
+
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from greenlane_worker.files import remove, size_of
+
+# A Unix socket's path has at most 107 bytes, and programs add up to 60 to TMPDIR.
+LONGEST_TMP = 45
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """`root` is the worker's own, for the spooled log and downloads. A job sees only folders within it."""
+
+    root: Path
+
+    def create(self, *, shared_tmp: bool) -> None:
+        """`shared_tmp` keeps the temporary folder in the worker's home, where other hosts find it."""
+        self.root.mkdir(mode=0o700, parents=True)
+        for folder in (self.work, self.checkout, self.reports, self.session, self.control):
+            folder.mkdir()
+        tmp = self.root / "tmp"
+        if shared_tmp or len(os.fsencode(tmp)) <= LONGEST_TMP:
+            tmp.mkdir()
+        else:
+            parent = tempfile.gettempdir()
+            tmp.symlink_to(tempfile.mkdtemp(prefix="gl-", dir=parent if len(parent) < 30 else "/tmp"))
+
+    @property
+    def work(self) -> Path:
+        """For scripts that put things beside the checkout."""
+        return self.root / "work"
+
+    @property
+    def checkout(self) -> Path:
+        return self.work / "checkout"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    @property
+    def session(self) -> Path:
+        return self.root / "session"
+
+    @property
+    def control(self) -> Path:
+        """Scripts and the output pipe. A sandbox cannot change what is here."""
+        return self.root / "control"
+
+    @property
+    def progress(self) -> Path:
+        return self.root / "progress.json"
+
+    @property
+    def pipe(self) -> Path:
+        return self.control / "pipe"
+
+    @cached_property
+    def tmp(self) -> Path:
+        tmp = self.root / "tmp"
+        return tmp.readlink() if tmp.is_symlink() else tmp
+
+    def size(self) -> int:
+        return size_of(self.root) + self.size_elsewhere()
+
+    def size_elsewhere(self) -> int:
+        return size_of(self.root / "tmp") if (self.root / "tmp").is_symlink() else 0
+
+    def keep_until(self, deadline: float) -> None:
+        for leftover in (self.progress, self.root / "log", self.control, self.tmp):
+            remove(leftover)
+        (self.root / "keep-until").write_text(str(deadline))
+
+    def kept_until(self) -> float:
+        with suppress(OSError, ValueError):
+            return float((self.root / "keep-until").read_text())
+        return 0
+
+    def remove(self) -> None:
+        remove(self.tmp)
+        remove(self.root)
