@@ -10,6 +10,11 @@ VERBS = {
     "plan": "plan:plan",
     "schema": "schema:schema",
     "analyze": "analyze:analyze",
+    "workers": "workers:workers",
+    "audit": "audit:audit",
+    "migrate": "upkeep:migrate",
+    "backup": "upkeep:backup",
+    "restore": "upkeep:restore",
     "worker": "worker:worker",
 }
 

@@ -14,9 +14,9 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
-SECONDS_PER_GPU = 300
+SECONDS_PER_GPU = 120
 """How far a job moves its pull request's next turn, for each GPU that it asks for."""
-CLOSE_SECONDS = 1800
+CLOSE_SECONDS = 2700
 """Turns this close may be served in any order."""
 LOW_PRIORITY_SECONDS = 6 * 3600
 """A push or a schedule is put back by this much, and no more, so that a busy day cannot starve it."""
@@ -98,7 +98,7 @@ class Placement:
 
 
 def turn(now: float, priority: int, needs: Needs, previous: float | None) -> float:
-    """`previous` is the last turn that the same pull request holds for the same type of GPU, at this priority."""
+    """`previous` is the last turn that its pull request holds for this type of GPU, at this priority."""
     earliest = now + (LOW_PRIORITY_SECONDS if priority < 0 else 0)
     return earliest if previous is None else max(earliest, previous + SECONDS_PER_GPU * max(needs.width, 1))
 

@@ -28,6 +28,14 @@ def is_available(now: float) -> ColumnElement[bool]:
     return and_(wanted, Worker.slots > 0, Worker.seen_at > now - OFFLINE_SECONDS)
 
 
+def state_of(worker: Worker, now: float) -> str:
+    if worker.token_hash is None:
+        return "revoked"
+    if worker.drained:
+        return "drained"
+    return "online" if worker.seen_at and worker.seen_at > now - OFFLINE_SECONDS else "offline"
+
+
 def registered(db: Session, now: float) -> list[Member]:
     """All that have ever polled and are not revoked."""
     columns = cast(Worker.gpus, Text), Worker.slots, Worker.accepts_untrusted, Worker.runs_images

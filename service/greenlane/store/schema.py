@@ -23,6 +23,10 @@ def revision(database: Database) -> str | None:
         return MigrationContext.configure(db.connection()).get_current_revision()
 
 
+def known_revisions() -> set[str]:
+    return {script.revision for script in ScriptDirectory.from_config(alembic_config()).walk_revisions()}
+
+
 def is_current(database: Database) -> bool:
     return revision(database) == ScriptDirectory.from_config(alembic_config()).get_current_head()
 
@@ -30,9 +34,8 @@ def is_current(database: Database) -> bool:
 def upgrade(database: Database, to: str = "head") -> None:
     """Safe to call from several replicas at once: it runs under the write lock."""
     config = alembic_config()
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     found = revision(database)
-    if found is not None and found not in known:
+    if found is not None and found not in known_revisions():
         raise NewerDatabase(f"The database has schema {found}, from a newer release. Upgrade greenlane to open it.")
     with database.write() as db:
         config.attributes["connection"] = db.connection()

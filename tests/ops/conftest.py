@@ -1,0 +1,1 @@
+from support.stores import ctx, postgres, url  # noqa: F401

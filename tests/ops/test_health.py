@@ -1,0 +1,76 @@
+import json
+import logging
+import shutil
+
+import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from greenlane import logs
+from greenlane.store.tables import GpuLease
+from greenlane.web import health
+from support import rows
+from support.parts import free_port
+from support.rows import NOW
+from support.stores import context
+
+
+def client(ctx):
+    app = FastAPI()
+    app.include_router(health.router(ctx))
+    return TestClient(app)
+
+
+def test_metrics_count_the_work_and_name_nothing_private(ctx):
+    with ctx.db.write() as db:
+        worker, run = rows.worker(db, gpus=rows.gpus(3)), rows.run(db, at=NOW - 90)
+        attempt = rows.attempt(db, rows.job(db, run, state="running"), worker, "running")
+        db.add(GpuLease(worker_id=worker.id, gpu=0, attempt_id=attempt.id))
+        rows.queued(db, run, "private-job", gpus={"type": "H100"})
+        rows.queued(db, run, gpus={"type": "private_chip"})
+    text = client(ctx).get("/metrics").text
+    samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
+    values = {
+        (each.name.removeprefix("greenlane_"), *sorted(each.labels.values())): each.value for each in samples
+    }
+    assert values.items() >= {
+        (("jobs", "queued"), 2),
+        (("queued_jobs", "h100"), 1),
+        (("queued_jobs", "other"), 1),
+        (("gpus", "busy", "h100"), 1),
+        (("gpus", "free", "h100"), 2),
+        (("workers", "online"), 1),
+        (("queue_oldest_seconds",), 90),
+    }
+    assert "private" not in text
+    assert client(ctx).get("/readyz").status_code == 200
+
+
+def test_without_its_stores_the_service_is_alive_but_not_ready(tmp_path):
+    with context(tmp_path, f"postgresql://user:password@127.0.0.1:{free_port()}/x", migrated=False) as ctx:
+        shutil.rmtree(tmp_path / "files")
+        web = client(ctx)
+        ready = web.get("/readyz")
+        assert (ready.status_code, ready.json()) == (503, {"database": "unreachable", "files": "unreachable"})
+        assert web.get("/healthz").status_code == 200
+        assert "greenlane_database_up 0.0" in web.get("/metrics").text
+
+
+def test_a_database_that_was_not_migrated_is_not_ready(tmp_path):
+    with context(tmp_path, migrated=False) as ctx:
+        assert client(ctx).get("/readyz").json()["database"] == "its schema is not this release's"
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+def test_a_log_record_is_one_line_with_its_fields(as_json, capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(logging.root, "level", logging.root.level)
+    logs.configure(as_json)
+    logging.captureWarnings(False)
+    logging.getLogger("greenlane.test").info("branch %s", "a\nb\x1b", extra={"run": 57})
+    [line] = capsys.readouterr().err.splitlines()
+    if as_json:
+        assert json.loads(line).items() >= {("message", "branch a\nb\x1b"), ("run", 57), ("level", "info")}
+    else:
+        assert line.endswith("INFO    branch a\\nb\\x1b run=57")

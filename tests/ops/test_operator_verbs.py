@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+from greenlane.cli import main
+from greenlane.ops import workers
+from support import rows
+from support.stores import context
+
+
+@pytest.fixture
+def greenlane(tmp_path, capsys, monkeypatch):
+    def call(*words, home="home", status=0):
+        monkeypatch.setattr("sys.argv", ["greenlane", *map(str, words), "--home", str(tmp_path / home)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        return (err if status else out).strip()
+
+    return call
+
+
+def test_a_worker_s_life_is_in_the_audit_trail(greenlane, tmp_path):
+    token = greenlane("workers", "add", "gpu-1")
+    with context(tmp_path / "home") as ctx, ctx.db.read() as db:
+        assert workers.authenticate(db, token).name == "gpu-1"
+    greenlane("workers", "drain", "gpu-1", "--reason", "new\x1bdriver")
+    assert (
+        " ".join(greenlane("workers", "list").splitlines()[1].split())
+        == "gpu-1 drained - 0/0 never new driver"
+    )
+    greenlane("workers", "resume", "gpu-1")
+    assert json.loads(greenlane("workers", "list", "--json"))["state"] == "offline"
+    greenlane("workers", "revoke", "gpu-1")
+    assert "is revoked" in greenlane("workers", "resume", "gpu-1", status=2)
+    assert "`gpu-1`" in greenlane("workers", "drain", "gpu1", status=2)
+    assert "1 to 100 letters" in greenlane("workers", "add", "a b", status=2)
+    trail = [json.loads(line)["action"] for line in greenlane("audit", "--json").splitlines()]
+    assert trail == ["add-worker", "drain", "resume", "revoke-worker"]
+
+
+def test_backup_and_restore_carry_the_audit_trail_to_a_new_home(greenlane, tmp_path):
+    assert "has no greenlane tables" in greenlane("backup", tmp_path / "copy", status=2)
+    assert greenlane("migrate").startswith("The database has schema ")
+    with context(tmp_path / "home") as ctx:
+        rows.history(ctx, 7, rows.NOW)
+        rows.history(ctx, 8, rows.NOW - rows.DAY)
+    assert "and 4 files" in greenlane("backup", tmp_path / "copy")
+    assert "is not empty" in greenlane("backup", tmp_path / "copy", status=2)
+    assert "is not empty" in greenlane("restore", tmp_path / "copy", status=2)
+    greenlane("restore", tmp_path / "copy", home="new")
+    assert greenlane("audit", "--repo", "ACME/private", "--pull", 7, home="new").splitlines() == [
+        "TIME                  WHO         ACTION  WHERE           DETAIL",
+        "2027-01-15T08:00:00Z  maintainer  run     acme/private#7  /bot run",
+    ]

@@ -1,0 +1,120 @@
+"""Puts rows straight into a database, for tests and benchmarks that need no forge."""
+
+import io
+from uuid import uuid4
+
+from sqlalchemy import select
+
+from greenlane.core.pipeline import JobSpec
+from greenlane.ops import queue, workers
+from greenlane.protocol import Gpu
+from greenlane.store import tables as t
+
+NOW = 1_800_000_000.0
+DAY = 86_400
+
+
+def saved(db, row):
+    db.add(row)
+    db.flush()
+    return row
+
+
+def run(db, number=1, at=NOW, state="running", trusted=True):
+    """On a new tree of that pull request."""
+    repo = db.scalar(select(t.Repo)) or saved(db, t.Repo(name="acme/private", forge="local", caught_up_at=at))
+    pull = db.scalar(select(t.Pull).where(t.Pull.number == number))
+    pull = pull or saved(db, t.Pull(repo=repo, number=number, head_seen_at=at))
+    shas = dict.fromkeys(("head_sha", "base_sha", "merge_sha"), uuid4().hex + "0" * 8)
+    both = {"repo": repo, "pull": pull, "branch": "topic", "created_at": at}
+    tree = t.Tree(kind="pull", base_branch="main", trusted=trusted, required=[], **shas, **both)
+    asked = {"trigger": "comment", "source": uuid4().hex, "command": "/bot run", "fail_fast": False}
+    people = {"actor": "maintainer", "author": "maintainer", "title": "A change"}
+    ended = None if state == "running" else at
+    return saved(db, t.Run(tree=tree, state=state, finished_at=ended, **asked, **people, **both))
+
+
+def job(db, run, name="job", state="queued", priority=0, **definition):
+    spec = JobSpec(
+        name=name, group=name, template=name, steps=[{"name": "step", "run": "true"}], **definition
+    )
+    row = t.Job(tree=run.tree, run=run, name=name, definition=spec.model_dump(mode="json"), state=state)
+    row.priority, row.created_at, row.queued_at = priority, run.created_at, run.created_at
+    db.add(t.RunJob(run=run, job=row, position=0))
+    return saved(db, row)
+
+
+def queued(db, run, name="job", avoid=(), **definition):
+    row = job(db, run, name, **definition)
+    queue.add(db, row, run.created_at, avoid)
+    return row
+
+
+def gpus(count, type="H100", **facts):
+    return [Gpu(index=index, type=type, **facts).model_dump() for index in range(count)]
+
+
+def worker(db, name="gpu-1", **facts):
+    row = workers.authenticate(db, workers.add(db, name, 0))
+    for column, value in ({"seen_at": NOW, "slots": 8} | facts).items():
+        setattr(row, column, value)
+    return saved(db, row)
+
+
+def attempt(db, job, worker, state="passed", number=1, gpus=()):
+    at = job.created_at
+    row = t.Attempt(job=job, worker=worker, number=number, state=state, gpus=list(gpus), token=uuid4().hex)
+    row.session, row.started_at, row.lease_until = worker.session, at, at + 120
+    row.finished_at = None if state == "running" else at
+    return saved(db, row)
+
+
+def history(ctx, number, at, state="failed"):
+    """One run with a row in every table that a run leaves something in, and its files.
+
+    Returns the attempt's id.
+    """
+    with ctx.db.write() as db:
+        its_run = run(db, number, at, state)
+        its_job = job(db, its_run, state=state)
+        tried = attempt(db, its_job, worker(db), state)
+        repo, pull, key = its_run.repo_id, its_run.pull_id, f"attempts/{tried.id}/artifacts/0"
+        test = t.Test(repo_id=repo, digest=key, job_group="job", step=0, invocation="", seen_at=at)
+        test.node_id = "test_ü.py::test['\\n']"
+        result = {"outcome": "failed", "seconds": 0.1, "numbers": {"error": 1e-7}, "on_base": False}
+        words = dict.fromkeys(("category", "signature", "summary", "advice", "excerpt", "blame", "why"), "x")
+        db.add_all(
+            [
+                t.Result(test=test, job_id=its_job.id, created_at=at, **result),
+                t.Failure(job_id=its_job.id, attempt_id=tried.id, step=0, blocks=True, **words),
+                t.RoundRow(attempt_id=tried.id, number=0, trial={}),
+                t.Split(tree_id=its_run.tree_id, job_group="job", durations={}),
+                t.Artifact(attempt_id=tried.id, name="wheel", key=key, size=5, created_at=at),
+                t.Delivery(key=key, repo_id=repo, event={}, received_at=at, done=state != "running"),
+                t.Reply(pull_id=pull, key=key, body="+1", created_at=at),
+                t.Shown(key=key, at=at),
+                t.Chore(kind="publish", subject=tried.id, held_until=at),
+                t.Usage(day=int(at // DAY), repo_id=repo, outcome=state, gpu_seconds=60),
+                t.Audit(
+                    at=at,
+                    actor="maintainer",
+                    action="run",
+                    repo="acme/private",
+                    pull=number,
+                    detail="/bot run",
+                ),
+                t.Credential(
+                    kind="session",
+                    secret_hash=key,
+                    forge="gitea",
+                    login="maintainer",
+                    name="",
+                    read_only=False,
+                    created_at=at,
+                    expires_at=at + 30 * DAY,
+                ),
+            ]
+        )
+    ctx.files.put(key, io.BytesIO(b"wheel"))
+    ctx.logs.append(tried.id, 0, b"one\ntwo\n")
+    return tried.id
