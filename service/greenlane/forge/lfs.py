@@ -47,7 +47,9 @@ def obtain(module: Module, oid: str) -> Path:
             _download(client, _ask(client, server, endpoint, oid, size), server, cached, size)
     except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
         # Only the kind of error: its text may hold a signed address.
-        raise Unavailable(f"{endpoint} did not deliver the LFS object {oid}: {type(error).__name__}") from None
+        raise Unavailable(
+            f"{endpoint} did not deliver the LFS object {oid}: {type(error).__name__}"
+        ) from None
     return cached
 
 

@@ -29,6 +29,8 @@ def bundle(mirror: Mirror, commit: str, path: str, have: Iterable[str], *, vouch
     if commit in held:
         return False
     shallow = _shallow(mirror)
+    if shallow:  # Git checks what a bundle rests on by walking its history, which such a worker lacks.
+        held = set()
     new, edges = _difference(mirror, commit, held) if held or shallow else ({commit}, [])
     if not new:
         return False

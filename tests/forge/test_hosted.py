@@ -1,0 +1,144 @@
+"""What holds alike on GitHub, as an App or with a token, and on Gitea."""
+
+import hashlib
+import time
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from greenlane.forge import source
+from greenlane.forge.interface import Gone, Refused, Unavailable
+from greenlane.forge.mirror import Mirror
+from greenlane.forge.oauth import OAuth
+from greenlane.settings import Settings
+from support.gitrepo import Gitlink
+
+
+def test_a_pull_request_from_opening_to_closing(host, client, inbox):
+    repo = host.create_repo({"a.txt": "a"}, inbox.url)
+    forge, started = client(repo), time.time()
+    assert (forge.info().private, forge.info().default_branch, forge.own_login()) == (False, "main", host.bot)
+
+    pr = repo.open_pull({"b.txt": "b"}, author="outsider", branch="fix/ü#1", title="Fix <b>")
+    assert inbox.next(host, change="opened").head_sha == pr.head
+    pr.push({"b.txt": "bb"})
+    assert inbox.next(host, change="pushed").head_sha == pr.head
+    pr.label("approved")
+    pull = forge.pull(pr.number)
+    assert (pull.title, pull.author, pull.open, pull.labels) == ("Fix <b>", "outsider", True, ("approved",))
+    assert (pull.head_sha, pull.head_branch, pull.head_repo) == (pr.head, "fix/ü#1", pr.head_repo)
+    assert started - 1 <= forge.head_pushed_at(pull) <= time.time()
+
+    command = pr.comment("/bot run")
+    event = inbox.next(host, kind="comment")
+    assert (event.id, event.pull, event.author, event.body) == (command, pr.number, "maintainer", "/bot run")
+    assert forge.comments_since(started) == [event]
+    assert forge.comments_since(time.time() + 5) == []
+    forge.react(command, "eyes")
+    forge.react(command, "eyes")
+    assert pr.reactions(command) == ["eyes"]
+
+    pr.comment("A forgery <!-- run 1 -->", by="outsider")
+    assert forge.find_comment(pr.number, "<!-- run 1 -->") is None
+    ours = forge.post_comment(pr.number, "Started\n<!-- run 1 -->\n")
+    assert forge.find_comment(pr.number, "<!-- run 1 -->") == ours
+    forge.edit_comment(ours, "Passed")
+    assert pr.thread()[-1] == (host.bot, "Passed")
+    forge.set_status(pr.head, "greenlane", "pending", "Running", "http://ci.example.com/1")
+    forge.set_status(pr.head, "greenlane", "success", "Passed 🎉 " + "x" * 200, "")
+    assert pr.statuses() == {"greenlane": ("success", "Passed " + "x" * 132 + "…")}
+
+    pushed = repo.push({"a.txt": "aa"}, message="Improve a\n\nAt length.")
+    assert inbox.next(host, kind="push", branch="main", sha=pushed).title == "Improve a"
+    pr.retarget("release")
+    pr.close()
+    inbox.next(host, change="closed")
+    assert (forge.pull(pr.number).open, forge.pull(pr.number).base_ref) == (False, "refs/heads/release")
+    with pytest.raises(Gone):
+        forge.pull(99)
+    with pytest.raises(Gone):
+        forge.edit_comment(987654, "Nobody's")
+
+
+def test_a_private_repository_with_a_submodule_and_lfs(host, client, tmp_path):
+    library = host.create_repo({"lib.h": "1"}, private=True)
+    weights = b"\x00weights" * 1000
+    library.push({"weights.bin": library.lfs(weights), "lost.bin": _pointer("a" * 64)})
+    modules = f'[submodule "lib"]\n path = third/lib\n url = ../{library.short_name}.git\n'
+    repo = host.create_repo({".gitmodules": modules, "third/lib": Gitlink(library.head)}, private=True)
+    forge = client(repo)
+    assert forge.info().private
+    logins = ("admin", "maintainer", "outsider", "nobody-at-all", "..")
+    assert [forge.role(login) for login in logins] == ["admin", "write", "none", "none", "none"]
+
+    pr = repo.open_pull({"b.txt": "b"}, fork=True)
+    pull, mirror = forge.pull(pr.number), Mirror(tmp_path / "mirror", forge.remote)
+    assert mirror.fetch(pull.base_ref, pull.head_ref) == [repo.head, pr.head]
+    for missing in ("refs/heads/nothing", "1" * 40):
+        with pytest.raises(Gone):
+            mirror.fetch(missing)
+    assert source.bundle(mirror, pr.head, "third/lib", [], vouched=repo.head, out=tmp_path / "bundle")
+    assert library.head.encode() in (tmp_path / "bundle").read_bytes()
+    oid = hashlib.sha256(weights).hexdigest()
+    assert source.lfs_object(mirror, pr.head, "third/lib", oid, vouched=repo.head).read_bytes() == weights
+    with pytest.raises(Gone, match="Was it pushed"):
+        source.lfs_object(mirror, pr.head, "third/lib", "a" * 64, vouched=repo.head)
+
+    credential = forge.remote().authorization.split()[1].encode()
+    assert not [
+        path for path in mirror.folder.rglob("*") if path.is_file() and credential in path.read_bytes()
+    ]
+    wrong = client(repo, token="not-the-token", **({"app_id": None} if host.name == "github" else {}))
+    with pytest.raises(Unavailable, match="401"):
+        wrong.role("maintainer")
+    with pytest.raises(Unavailable, match="Could not fetch") as failure:
+        Mirror(tmp_path / "other", wrong.remote).fetch("refs/heads/main")
+    assert wrong.remote().authorization.split()[1] not in str(failure.value)
+
+
+def test_teams_and_catching_up_over_several_pages(host, client):
+    repo = host.create_repo({"a.txt": "a"})
+    forge = client(repo)
+    host.add_team("leads", ["maintainer"])
+    assert forge.in_team("maintainer", "leads")
+    assert forge.in_team("maintainer", "acme/leads")
+    assert not any([forge.in_team("admin", "leads"), forge.in_team("maintainer", "other/leads")])
+    assert forge.role("outsider") == "read"
+
+    host.page_size = 20  # Gitea's own is 50.
+    pr, started = repo.open_pull({"b.txt": "b"}), time.time()
+    edited, *others = [pr.comment(f"Number {number}") for number in range(53)]
+    time.sleep(1)  # A forge's times are whole seconds.
+    pr.edit_comment(edited, "/bot run")
+    assert [each.id for each in forge.comments_since(started)] == others
+    ours = forge.post_comment(pr.number, "Last <!-- marker -->")
+    assert forge.find_comment(pr.number, "<!-- marker -->") == ours
+
+
+def test_on_gitea_write_permission_can_come_from_a_team(real_gitea, client):
+    repo = real_gitea.create_repo({"a.txt": "a"})
+    real_gitea.add_team("writers", ["outsider"], writes_to=repo)
+    assert client(repo).role("outsider") == "write"
+
+
+def test_signing_in(host):
+    back, verifier = "http://127.0.0.1:1/login/done", "v" * 43
+    oauth = OAuth(getattr(Settings(**{host.name: host.settings(back)}), host.name))
+
+    def code():
+        returned = parse_qs(
+            urlsplit(host.authorize(oauth.authorize_url(back, "s t", verifier), "outsider")).query
+        )
+        assert returned["state"] == ["s t"]
+        return returned["code"][0]
+
+    first = code()
+    assert oauth.login(first, back, verifier) == "outsider"
+    with pytest.raises(Refused):
+        oauth.login(first, back, verifier)
+    with pytest.raises(Refused):
+        oauth.login(code(), back, "w" * 43)
+
+
+def _pointer(oid):
+    return f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize 12\n"

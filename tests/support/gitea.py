@@ -1,0 +1,252 @@
+"""A real Gitea on loopback, driven like the fake GitHub. It is slow to start, so share one between tests."""
+
+import html
+import os
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+from support.forge_driver import ORGANISATION, ROLES, USERS, WEBHOOK_SECRET, HostedPull, HostedRepo
+from support.parts import free_port, program
+
+PASSWORD = "a-password-for-tests"
+OWNER = "site-owner"
+BOT_SCOPES = ["write:repository", "write:issue", "read:organization", "read:user"]
+CONFIG = """\
+I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
+[server]
+HTTP_ADDR = 127.0.0.1
+HTTP_PORT = {port}
+ROOT_URL = http://127.0.0.1:{port}/
+DISABLE_SSH = true
+OFFLINE_MODE = true
+LFS_START_SERVER = true
+[database]
+DB_TYPE = sqlite3
+SQLITE_JOURNAL_MODE = WAL
+SQLITE_TIMEOUT = 30000
+[security]
+INSTALL_LOCK = true
+PASSWORD_HASH_ALGO = pbkdf2$100$32
+[picture]
+DISABLE_GRAVATAR = true
+ENABLE_FEDERATED_AVATAR = false
+[cron]
+ENABLED = false
+[cron.update_checker]
+ENABLED = false
+[actions]
+ENABLED = false
+[webhook]
+ALLOWED_HOST_LIST = loopback
+[queue]
+TYPE = channel
+; A queue waits before it hands over a batch that is not full.
+BATCH_LENGTH = 1
+[queue.push_update]
+TYPE = immediate
+[log]
+LEVEL = Warn
+"""
+
+
+def _wait(condition, what):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, f"Gitea: gave up waiting for {what}"
+        time.sleep(0.05)
+
+
+class Gitea:
+    name = "gitea"
+    bot = "greenlane-bot"
+    password = PASSWORD
+    webhook_secret = WEBHOOK_SECRET
+
+    def __enter__(self):
+        binary, port = program("gitea"), free_port()
+        self._temporary = tempfile.TemporaryDirectory(prefix="gitea-", ignore_cleanup_errors=True)
+        self.folder = Path(self._temporary.name)
+        self.url = f"http://127.0.0.1:{port}"
+        (self.folder / "custom/conf").mkdir(parents=True)
+        (self.folder / "custom/conf/app.ini").write_text(CONFIG.format(port=port))
+        env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "GITEA_WORK_DIR": str(self.folder)}
+        with (self.folder / "web.log").open("w") as log:
+            self._process = subprocess.Popen(
+                [binary, "web"], cwd=self.folder, env=env, stdout=log, stderr=log
+            )
+        self._client = httpx.Client(base_url=f"{self.url}/api/v1", timeout=60)
+        try:
+            _wait(self._answers, "its start")
+            self._populate()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._client.close()
+        self._process.kill()
+        self._process.wait()
+        self._temporary.cleanup()
+
+    def call(self, method, path, by=OWNER, query=None, **body):
+        response = self._client.request(method, path, auth=(by, PASSWORD), params=query, json=body or None)
+        assert response.is_success, f"{method} {path}: {response.status_code} {response.text}"
+        return response.json() if response.content else None
+
+    def settings(self, redirect_uri=None):
+        """The `[gitea]` section. Sign-in is set up only if it is told where the browser returns to."""
+        section = {"url": self.url, "webhook_secret": self.webhook_secret, "token": self._token}
+        if redirect_uri:
+            client = {"name": "greenlane", "redirect_uris": [redirect_uri], "confidential_client": True}
+            made = self.call("POST", "/user/applications/oauth2", **client)
+            section |= {"client_id": made["client_id"], "client_secret": made["client_secret"]}
+        return section
+
+    def create_repo(self, files, hook_url=None, private=False):
+        return Repo(self, files, hook_url, private)
+
+    def add_team(self, slug, members, writes_to=None):
+        """The bot is a member too, as Gitea shows a team only to its own."""
+        units = {"repo.code": "write" if writes_to else "read"}
+        team = self.call("POST", f"/orgs/{ORGANISATION}/teams", name=slug, units_map=units)["id"]
+        for login in (*members, self.bot):
+            self.call("PUT", f"/teams/{team}/members/{login}")
+        if writes_to:
+            self.call("PUT", f"/teams/{team}/repos/{writes_to.name}")
+
+    def authorize(self, url, user):
+        """Signs in at an authorisation address, and returns the address that the browser is sent back to."""
+        with httpx.Client(base_url=self.url, timeout=60) as browser:
+            browser.post("/user/login", data={"user_name": user, "password": PASSWORD})
+            page = browser.get(url)
+            if not page.is_redirect:
+                hidden = re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)"', page.text)
+                fields = {name: html.unescape(value) for name, value in hidden}
+                page = browser.post("/login/oauth/grant", data=fields | {"granted": "true"})
+            return page.headers["location"]
+
+    def _answers(self):
+        assert self._process.poll() is None, (self.folder / "web.log").read_text()
+        try:
+            return self._client.get(f"{self.url}/api/healthz").is_success
+        except httpx.TransportError:
+            return False
+
+    def _populate(self):
+        # The first to sign up administers the site.
+        for login in (OWNER, self.bot, *USERS):
+            account = {
+                "user_name": login,
+                "email": f"{login}@example.com",
+                "password": PASSWORD,
+                "retype": PASSWORD,
+            }
+            assert self._client.post(f"{self.url}/user/sign_up", data=account).is_redirect
+            self._client.cookies.clear()
+        self.call("POST", "/orgs", username=ORGANISATION)
+        self._token = self.call("POST", f"/users/{self.bot}/tokens", self.bot, name="ci", scopes=BOT_SCOPES)[
+            "sha1"
+        ]
+
+
+class Repo(HostedRepo):
+    def __init__(self, forge, files, hook_url, private):
+        super().__init__(forge, files)
+        self._forks = set()
+        forge.call(
+            "POST",
+            f"/orgs/{ORGANISATION}/repos",
+            name=self.short_name,
+            private=private,
+            default_branch="main",
+        )
+        for login, role in {**ROLES, forge.bot: "admin"}.items():
+            self.grant(login, role)
+        self._publish("main", self.head)
+        if hook_url:
+            config = {"url": hook_url, "content_type": "json", "secret": forge.webhook_secret}
+            events = ["push", "pull_request", "issue_comment"]
+            self.call("POST", "/hooks", type="gitea", active=True, events=events, config=config)
+
+    def call(self, method, path, *more, **body):
+        return self.forge.call(method, f"/repos/{self.name}{path}", *more, **body)
+
+    def grant(self, user, role):
+        self.call("PUT", f"/collaborators/{user}", permission=role)
+
+    def statuses(self, sha):
+        newest = self.call("GET", f"/commits/{sha}/status")["statuses"] or []
+        return {each["context"]: (each["status"], each["description"]) for each in newest}
+
+    def _publish(self, branch, sha, by="maintainer", name=None):
+        url = self.forge.url.replace("://", f"://{by}:{PASSWORD}@")
+        self.work.git(
+            "push", "--quiet", "--force", f"{url}/{name or self.name}.git", f"{sha}:refs/heads/{branch}"
+        )
+
+    def _new_pull(self, author, branch, local, fork):
+        if fork and author not in self._forks:
+            if self.call("GET", "")["private"] and author not in ROLES:
+                self.grant(author, "read")
+            self.call("POST", "/forks", author, name=self.short_name)
+            self._forks.add(author)
+        return Pull(self, author, branch, local, fork)
+
+    def _store_lfs(self, oid, content):
+        address = f"{self.url}/info/lfs/objects/{oid}/{len(content)}"
+        httpx.put(address, content=content, auth=("maintainer", PASSWORD), timeout=60).raise_for_status()
+
+
+class Pull(HostedPull):
+    def comment(self, text, by="maintainer"):
+        """Returns the comment's id."""
+        return self.repo.call("POST", f"/issues/{self.number}/comments", by, body=text)["id"]
+
+    def edit_comment(self, comment_id, text, by="maintainer"):
+        self.repo.call("PATCH", f"/issues/comments/{comment_id}", by, body=text)
+
+    def thread(self):
+        comments = self.repo.call("GET", f"/issues/{self.number}/comments")
+        return [
+            (each["user"]["login"], each["body"]) for each in sorted(comments, key=lambda each: each["id"])
+        ]
+
+    def reactions(self, comment_id):
+        return [
+            each["content"]
+            for each in self.repo.call("GET", f"/issues/comments/{comment_id}/reactions") or []
+        ]
+
+    def label(self, name):
+        known = {each["name"]: each["id"] for each in self.repo.call("GET", "/labels")}
+        label = known.get(name) or self.repo.call("POST", "/labels", name=name, color="#ededed")["id"]
+        self.repo.call("POST", f"/issues/{self.number}/labels", "maintainer", labels=[label])
+
+    def retarget(self, branch):
+        if not self.repo.work.git("branch", "--list", branch):
+            self.repo.push({}, branch)
+        self.repo.call("PATCH", f"/pulls/{self.number}", "maintainer", base=branch)
+
+    def close(self):
+        self.repo.call("PATCH", f"/pulls/{self.number}", "maintainer", state="closed")
+
+    def _open(self, title, body):
+        self.repo._publish(self.branch, self.head, self.author, self.head_repo)
+        head = f"{self.author}:{self.branch}" if self.fork else self.branch
+        made = self.repo.call("POST", "/pulls", self.author, head=head, base="main", title=title, body=body)
+        self.number, self.url = made["number"], made["html_url"]
+
+    def _pushed(self, before):
+        self.repo._publish(self.branch, self.head, self.author, self.head_repo)
+
+        def arrived():  # Gitea copies a fork's commits over in the background.
+            refs = self.repo.call("GET", f"/git/refs/pull/{self.number}/head")
+            return refs[0]["object"]["sha"] == self.head
+
+        _wait(arrived, "the pull request's new head")
