@@ -2,10 +2,15 @@
 
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from greenlane.store.tables.base import NEVER_REUSE_IDS, Base, Id
+
+
+def _only_where(condition: str, *columns: str) -> Index:
+    """An index of the few rows that a list shows, which costs the others nothing."""
+    return Index(None, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
 
 
 class RoundRow(Base):
@@ -26,7 +31,14 @@ class Test(Base):
 
     __test__ = False
     __tablename__ = "tests"
-    __table_args__ = (Index(None, "repo_id", "job_group"), NEVER_REUSE_IDS)
+    __table_args__ = (
+        Index(None, "repo_id", "job_group"),
+        Index(None, "repo_id", "seconds"),
+        _only_where("flakes > 0", "repo_id", "flakes"),
+        _only_where("broken_since IS NOT NULL", "repo_id", "broken_since"),
+        _only_where("waive IS NOT NULL", "repo_id", "passes_again"),
+        NEVER_REUSE_IDS,
+    )
 
     id: Mapped[Id]
     repo_id: Mapped[int] = mapped_column(ForeignKey("repos.id"))
@@ -95,6 +107,8 @@ class Failure(Base):
     why: Mapped[str]
     """The evidence for the blame, as a sentence."""
     blocks: Mapped[bool]
+    follows_neighbours: Mapped[bool] = mapped_column(default=False)
+    """It may fail only after other tests, so running it first would hide it."""
     path: Mapped[str | None]
     line: Mapped[int | None]
     log_line: Mapped[int | None]

@@ -20,6 +20,8 @@ class Repo(Base):
     """True until the forge has said otherwise."""
     default_branch: Mapped[str | None]
     url: Mapped[str | None]
+    path: Mapped[str | None]
+    """The checkout, if `greenlane run` added it."""
     caught_up_at: Mapped[float]
     """Every comment made before this has been seen."""
 
@@ -61,12 +63,14 @@ class Tree(Base):
     merge_sha: Mapped[str]
     trusted: Mapped[bool]
     required: Mapped[list[str]]
+    policy: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """A `core.options.Policy`."""
     notes: Mapped[list[str]] = mapped_column(default=list)
     """Markdown: how this change alters its own CI."""
     retired: Mapped[bool] = mapped_column(default=False)
     """Its results no longer count."""
     waiver: Mapped[dict[str, Any] | None]
-    """Set by `skip` (kind, by, reason) or `reuse-pipeline` (kind, by, sha)."""
+    """Set by `skip` (kind, by, reason) or `reuse-pipeline` (kind, by, sha). It covers jobs up to `last_job`."""
     created_at: Mapped[float]
 
     repo: Mapped[Repo] = relationship()
@@ -85,7 +89,14 @@ class Split(Base):
 
 class Run(Base):
     __tablename__ = "runs"
-    __table_args__ = (Index(None, "repo_id", "id"), Index(None, "state", "id"), NEVER_REUSE_IDS)
+    __table_args__ = (
+        Index(None, "repo_id", "id"),
+        Index(None, "state", "id"),
+        Index(None, "repo_id", "state", "id"),
+        Index(None, "repo_id", "author_lower", "id"),
+        Index(None, "repo_id", "branch", "id"),
+        NEVER_REUSE_IDS,
+    )
 
     id: Mapped[Id]
     repo_id: Mapped[int] = mapped_column(ForeignKey("repos.id"))
@@ -98,6 +109,7 @@ class Run(Base):
     command: Mapped[str]
     actor: Mapped[str]
     author: Mapped[str]
+    author_lower: Mapped[str] = mapped_column(default=lambda row: row.get_current_parameters()["author"].lower())
     branch: Mapped[str]
     title: Mapped[str]
     state: Mapped[str] = mapped_column(default="running")
@@ -131,6 +143,8 @@ class Job(Base):
     definition: Mapped[dict[str, Any]]
     options: Mapped[dict[str, Any]] = mapped_column(default=dict)
     """A `core.options.JobOptions`."""
+    carry: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    """Once it has failed, what a rerun takes over: a `core.options.Carried`."""
     needs: Mapped[list[int]] = mapped_column(default=list)
     counts: Mapped[bool] = mapped_column(default=True)
     """False when it runs only chosen tests, so that its pass completes nothing."""
