@@ -64,7 +64,9 @@ class Job:
         if not self.session:
             self.plan()
         self.rounds += 1
-        round = Round(number=self.rounds, steps=[0], picks=[Pick(**p) for p in picks], others=others, timeout=60)
+        round = Round(
+            number=self.rounds, steps=[0], picks=[Pick(**p) for p in picks], others=others, timeout=60
+        )
         env = {
             "PATH": f"{BIN}:/usr/bin:/bin",
             "GREENLANE_REPORTS": str(self.reports),
@@ -78,7 +80,12 @@ class Job:
         stopped = None
         with (self.top / "log").open("w") as log:
             shell = subprocess.Popen(
-                ["bash", "-c", script], cwd=self.checkout, env=env, stdout=log, stderr=log, start_new_session=True
+                ["bash", "-c", script],
+                cwd=self.checkout,
+                env=env,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         if hang_until:
             while shell.poll() is None and not (self.checkout / hang_until).exists():

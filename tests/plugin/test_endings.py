@@ -52,7 +52,9 @@ def test_a_hang_gives_its_stack_even_while_holding_the_gil(job, monkeypatch):
     monkeypatch.setattr(stacks, "WAIT_SECONDS", 60)
     job.write({"test_a.py": SOURCE.format(HANG)})
     step = job.run("pytest; true", hang_until="hanging")
-    assert "line 5 in kernel" in check_ending(step, "Timed out: no output for 600 s while this test ran").details
+    assert (
+        "line 5 in kernel" in check_ending(step, "Timed out: no output for 600 s while this test ran").details
+    )
 
 
 def test_a_test_past_its_limit_is_ended(job):
@@ -66,7 +68,9 @@ def test_a_crash_on_import_fails_the_file_and_the_next_round_can_leave_it_out(jo
     step = job.run()
     assert step.tests["test_a.py"].ended_process
     assert step.invocations[0].unfinished
-    assert job.run(picks=[{"mode": "except", "tests": ["test_a.py"]}]).outcomes == {"test_b.py::test_b": "passed"}
+    assert job.run(picks=[{"mode": "except", "tests": ["test_a.py"]}]).outcomes == {
+        "test_b.py::test_b": "passed"
+    }
 
 
 def test_children_that_a_test_forks_and_ends_are_not_mistaken_for_it(job):

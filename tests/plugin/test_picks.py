@@ -51,7 +51,9 @@ def test_no_tests_is_forgiven_only_where_we_left_them_out(job):
 
 
 def test_a_broken_file_stops_only_the_picks_that_need_it(job):
-    job.write(FILES | {"tests/test_c.py": "import missing", "tests/test_d.py": "def test_bad(): assert False"})
+    job.write(
+        FILES | {"tests/test_c.py": "import missing", "tests/test_d.py": "def test_bad(): assert False"}
+    )
     bad = "tests/test_d.py::test_bad"
     step = job.run("pytest -x", [{"mode": "only", "tests": [ONE]}])
     assert (step.exit_code, step.order) == (0, [ONE])
@@ -74,7 +76,10 @@ def test_shards_run_every_test_once_whatever_the_order_of_collection(job):
     job.write(FILES | {"conftest.py": shuffle, ".test_durations": json.dumps([[ONE, 1], [X, 1], [MORE, 1]])})
     shards = []
     for index in (1, 2):
-        job.plan(shard={"index": index, "count": 2, "durations": {X: 100, CASE_1: 1, CASE_2: 1}}, first=[ONE] * index)
+        job.plan(
+            shard={"index": index, "count": 2, "durations": {X: 100, CASE_1: 1, CASE_2: 1}},
+            first=[ONE] * index,
+        )
         shards.append(sorted(job.run().order))
     assert sorted(shards) == [sorted([ONE, MORE, CASE_1, CASE_2]), [X]]
 

@@ -90,7 +90,9 @@ def test_xdist_gives_the_same_results_and_names_the_test_that_killed_a_worker(jo
     assert step.outcomes == OUTCOMES | {"test_b.py::test_crash": "failed", "test_c.py": "failed"}
     assert len(step.order) == len(step.outcomes)
     assert "SIGSEGV" in step.tests["test_b.py::test_crash"].message
-    assert [(one.key, one.unfinished) for one in step.invocations] == [("pytest --continue-on-collection-errors", 0)]
+    assert [(one.key, one.unfinished) for one in step.invocations] == [
+        ("pytest --continue-on-collection-errors", 0)
+    ]
 
 
 def test_a_pass_after_the_runners_own_rerun_is_flaky(job):
@@ -114,7 +116,11 @@ def test_a_file_that_cannot_be_collected_fails_and_leaves_the_rest_unfinished(jo
     step = job.run()
     assert step.outcomes == {"test_b.py": "failed", "test_c.py": "skipped"}
     error = step.tests["test_b.py"]
-    assert (error.message, error.path, error.line) == ("ModuleNotFoundError: No module named 'missing'", "test_b.py", 2)
+    assert (error.message, error.path, error.line) == (
+        "ModuleNotFoundError: No module named 'missing'",
+        "test_b.py",
+        2,
+    )
     assert (step.invocations[0].unfinished, step.exit_code) == (2, 2)
 
 
@@ -134,13 +140,17 @@ def test_keys_tell_starts_apart_and_are_the_same_in_another_workspace(job, other
     """.replace("/tmp/$$-$RANDOM", "$PWD/../tmp$RANDOM")
     for one in (job, other_job):
         one.write({"tests/test_a.py": TWO})
-        step = one.run(script if one is job else script.replace("pytest --version; pytest --collect-only -q", ""))
+        step = one.run(
+            script if one is job else script.replace("pytest --version; pytest --collect-only -q", "")
+        )
         assert [invocation.key for invocation in step.invocations] == [
             "pytest tests/test_a.py",
             "pytest tests/test_a.py #2",
             "pytest -k 'one or two' -o cache_dir=tests/c in tests",
         ]
-        assert [(r.name, base64.b64decode(r.base64)) for r in step.reports] == [("ctest.xml", b"<testsuite/>\n")]
+        assert [(r.name, base64.b64decode(r.base64)) for r in step.reports] == [
+            ("ctest.xml", b"<testsuite/>\n")
+        ]
         assert list(one.reports.iterdir()) == []
 
 

@@ -1,7 +1,7 @@
 """Gets the plugin into any pytest that a job starts, by two ways that both fail without harm.
 
-`-p` and PYTEST_PLUGINS would stop pytest with an import error once a script overwrites PYTHONPATH. So the plugin
-is an entry point on PYTHONPATH, and a conftest.py above the checkout loads it wherever that is not seen.
+`-p` and PYTEST_PLUGINS would stop pytest with an import error once a script overwrites PYTHONPATH. So the
+plugin is an entry point on PYTHONPATH, and a conftest.py above the checkout loads it where that is not seen.
 """
 
 import os

@@ -130,14 +130,18 @@ class InvocationReader:
         else:
             self.overflowed = True
 
-    def _end(self, folder: Folder, process: Process, start: dict[str, Any], cause: Callable[[str], str]) -> None:
+    def _end(
+        self, folder: Folder, process: Process, start: dict[str, Any], cause: Callable[[str], str]
+    ) -> None:
         name = process.name
         if folder.text(f"{name}{CHILD}.stack", 1):
             name += CHILD  # The parent only waits for it.
         stack = folder.text(f"{name}.stack", MAX_STACK_BYTES)
         if process.exit_status is not None and not stack:
             return  # pytest.exit() or Ctrl-C: the test is unfinished.
-        out, err = (folder.text(f"{name}.{suffix}", MAX_DETAILS_CHARS, tail=True) for suffix in ("out", "err"))
+        out, err = (
+            folder.text(f"{name}.{suffix}", MAX_DETAILS_CHARS, tail=True) for suffix in ("out", "err")
+        )
         message = endings.own_cause(stack, start.get("limit")) or cause(stack)
         status = folder.status(f"{name}.stack")
         at = status.st_mtime if status and stack else time.time()

@@ -23,7 +23,9 @@ def read_list(checkout: Path, file: str, limit: int = MAX_LIST_BYTES) -> str:
         if not path.is_relative_to(checkout.resolve()):
             raise BadTestList(file, None, "it lies outside the checkout. Name a file of the repository.")
         if not path.is_file():
-            raise BadTestList(file, None, "there is no such file. Give its path from the top of the checkout.")
+            raise BadTestList(
+                file, None, "there is no such file. Give its path from the top of the checkout."
+            )
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
     except (OSError, ValueError) as error:

@@ -23,7 +23,9 @@ def take_reports(path: Path, repeats: Set[str], budget: Budget) -> list[ReportFi
     with open_folder(path) as top:
         for folder, name, shown in _xml_files(top, "", MAX_DEPTH):
             if len(reports) == MAX_REPORTS:
-                reports.append(ReportFile(name=clean(shown), error=f"a step may leave at most {MAX_REPORTS} reports"))
+                reports.append(
+                    ReportFile(name=clean(shown), error=f"a step may leave at most {MAX_REPORTS} reports")
+                )
                 break
             if f"{real}/{shown}" not in repeats:
                 reports.append(_read(folder, name, clean(shown), budget))

@@ -34,7 +34,7 @@ TOO_MANY = "The job reported more results than can be sent. The rest count as no
 
 
 class Session:
-    """`folder` and the folder that holds `checkout` must be the attempt's own, and at the same path in the job.
+    """`folder` and the folder that holds `checkout` must be the attempt's own, and visible to the job.
 
     Raises BadTestList if a file that the plan names cannot be used.
     """
@@ -48,14 +48,18 @@ class Session:
         if plan.waives:
             waives = parse_waives(read_list(checkout, plan.waives), plan.waives, platforms(job, gpus))
         if db := plan.test_db:
-            entries = testdb.select(read_list(checkout, db.file), db.file, db.context, facts(job, gpus) | db.facts)
+            entries = testdb.select(
+                read_list(checkout, db.file), db.file, db.context, facts(job, gpus) | db.facts
+            )
             entries += _waived_within(entries, waives) if plan.only_waived else []
         if plan.shard:
             durations = read_durations(checkout, plan.durations_file) | plan.shard.durations
 
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder.resolve()
-        (folder / LISTS).write_text(json.dumps({"waives": waives, "entries": entries, "durations": durations}))
+        (folder / LISTS).write_text(
+            json.dumps({"waives": waives, "entries": entries, "durations": durations})
+        )
         self._injection = Injection(self._folder, self._checkout)
         self._usage = Usage(waives, (entry.name for entry in entries or ()))
         self._budget = Budget()
@@ -161,7 +165,9 @@ def _cause(exit_code: int, stopped: str | None, limit: float | None, is_last: bo
 def _waived_within(entries: list[Entry], waives: Iterable[str]) -> list[Entry]:
     """To try a waived test within a `unittest/` entry, it becomes an entry itself."""
     listed = {entry.name for entry in entries}
-    paths = {word.rstrip("/") for name in listed if name.startswith("unittest/") for word in shlex.split(name)}
+    paths = {
+        word.rstrip("/") for name in listed if name.startswith("unittest/") for word in shlex.split(name)
+    }
     prefixes = tuple(path + separator for path in paths for separator in ("/", "::"))
     return [
         Entry(name, None, False)

@@ -19,7 +19,9 @@ def request_stacks(step: Folder, pids: Iterable[int]) -> None:
     for invocation in step.names():
         with step.enter(invocation) as folder:
             for name in folder.names():
-                if name.endswith(".events") and isinstance(pid := head(folder, name, "process").get("pid"), int):
+                if name.endswith(".events") and isinstance(
+                    pid := head(folder, name, "process").get("pid"), int
+                ):
                     stacks.setdefault(pid, []).append((invocation, name.removesuffix("events") + "stack"))
     asked = []
     for pid in pids if stacks else ():

@@ -39,18 +39,28 @@ class _Reader:
         context = wanted or (next(iter(contexts)) if len(contexts) == 1 else stem)
         if context not in contexts:
             known = ", ".join(list(contexts)[:20]) or "none"
-            raise BadTestList(self.file, None, f"it has no context `{context}`. Set `context` to one of: {known}.")
+            raise BadTestList(
+                self.file, None, f"it has no context `{context}`. Set `context` to one of: {known}."
+            )
         entries: dict[str, Entry] = {}
         for node in self._sequence(contexts[context], f"`{context}`"):
             block = self._mapping(node, "a block", ("condition", "tests"))
-            tests = [entry for test in self._sequence(block.get("tests"), "`tests`") for entry in self._entries(test)]
+            tests = [
+                entry
+                for test in self._sequence(block.get("tests"), "`tests`")
+                for entry in self._entries(test)
+            ]
             if self._holds(block.get("condition")):
                 for name, minutes, isolation in tests:
                     earlier = entries.get(name, Entry(name, None, False))
-                    entries[name] = Entry(name, minutes or earlier.timeout_minutes, isolation or earlier.isolation)
+                    entries[name] = Entry(
+                        name, minutes or earlier.timeout_minutes, isolation or earlier.isolation
+                    )
         if not entries:
             facts = ", ".join(f"{name}={value}" for name, value in sorted(self.facts.items()))
-            problem = f"`{context}` has no tests for this job ({facts}). Change the job's GPUs or set its `facts`."
+            problem = (
+                f"`{context}` has no tests for this job ({facts}). Change the job's GPUs or set its `facts`."
+            )
             raise self._bad(contexts[context], problem)
         return list(entries.values())
 
@@ -61,7 +71,9 @@ class _Reader:
         except (yaml.YAMLError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             problem = getattr(error, "problem", None) or getattr(error, "reason", "nested too deeply")
-            raise BadTestList(self.file, mark and mark.line + 1, f"it is not valid YAML ({problem}).") from error
+            raise BadTestList(
+                self.file, mark and mark.line + 1, f"it is not valid YAML ({problem})."
+            ) from error
         return node
 
     def _holds(self, condition: yaml.Node | None) -> bool:
@@ -95,7 +107,9 @@ class _Reader:
             minutes = int(suffix[2]) if suffix[2] else minutes
             name = name[: suffix.start()].rstrip(", \t")
         if re.search(r"[\s,](TIMEOUT|ISOLATION)\b[^\]\"']*$", name):
-            raise self._bad(node, "after an entry, write `TIMEOUT (90)` in whole minutes, `ISOLATION`, or both.")
+            raise self._bad(
+                node, "after an entry, write `TIMEOUT (90)` in whole minutes, `ISOLATION`, or both."
+            )
         if name.startswith("unittest/"):
             try:
                 shlex.split(name)
@@ -130,7 +144,9 @@ class _Reader:
         return list(node.value)
 
     def _choices(self, node: yaml.Node) -> list[str]:
-        return [self._text(one).lower() for one in (node.value if isinstance(node, yaml.SequenceNode) else [node])]
+        return [
+            self._text(one).lower() for one in (node.value if isinstance(node, yaml.SequenceNode) else [node])
+        ]
 
     def _text(self, node: yaml.Node) -> str:
         if not isinstance(node, yaml.ScalarNode):

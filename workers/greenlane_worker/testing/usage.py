@@ -34,7 +34,9 @@ class Usage:
         if "used" in usage:
             self._used.update(usage["used"])
             self._stale.update(usage["stale"])
-            self._absent = set(usage["absent"]) if self._absent is None else self._absent & set(usage["absent"])
+            self._absent = (
+                set(usage["absent"]) if self._absent is None else self._absent & set(usage["absent"])
+            )
         if "missing" in usage:
             near = dict[str, list[str]](usage["missing"])  # type: ignore[arg-type]
             self._missing = {

@@ -17,7 +17,9 @@ def parse_waives(text: str, file: str, platforms: Set[str]) -> dict[str, tuple[s
     for number, whole in enumerate(text.split("\n"), 1):
         line = whole.partition("#")[0].strip().lstrip("\ufeff")
         if TEMPLATE.match(line):
-            raise BadTestList(file, number, "templates are not run here. Use `full:PLATFORM/` for a condition.")
+            raise BadTestList(
+                file, number, "templates are not run here. Use `full:PLATFORM/` for a condition."
+            )
         found = next(filter(None, (re.search(rf"\s({marker})", line) for marker in MARKERS)), None)
         if not found:
             continue
@@ -33,7 +35,9 @@ def parse_waives(text: str, file: str, platforms: Set[str]) -> dict[str, tuple[s
         if name.startswith("full:"):
             platform, _, name = (part.strip() for part in name.removeprefix("full:").partition("/"))
             if not name:
-                raise BadTestList(file, number, "the platform has no test after it. Write `full:PLATFORM/NAME`.")
+                raise BadTestList(
+                    file, number, "the platform has no test after it. Write `full:PLATFORM/NAME`."
+                )
             if platform not in platforms:
                 continue
         if marker != "TIMEOUT":

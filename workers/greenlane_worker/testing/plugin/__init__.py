@@ -3,7 +3,7 @@
 It runs in the job's own Python: only the standard library and pytest, Python 3.8 and pytest 7 upwards.
 
 The worker writes a step's orders into a folder and names it in FOLDER_VARIABLE. Each start of pytest makes a
-folder in there, where each of its processes keeps NAME.events (JSON lines), NAME.stack, NAME.out and NAME.err.
+folder in there, where each process keeps NAME.events (JSON lines), NAME.stack, NAME.out and NAME.err.
 """
 
 FOLDER_VARIABLE = "GREENLANE_PYTEST"

@@ -41,7 +41,9 @@ def with_output(text: str, sections: list[tuple[str, str]]) -> str:
 def in_project(path: str, checkout: str) -> str | None:
     """The path from the checkout, unless it lies elsewhere or in an installed package."""
     file = PurePosixPath(path)
-    if PurePosixPath(checkout) not in file.parents or {"site-packages", "dist-packages", ".."} & set(file.parts):
+    if PurePosixPath(checkout) not in file.parents or {"site-packages", "dist-packages", ".."} & set(
+        file.parts
+    ):
         return None
     return str(file.relative_to(checkout))
 
@@ -67,7 +69,9 @@ def exit_cause(status: int | None) -> str:
     return "Crashed: the process ended while this test ran"
 
 
-def ended(start: dict[str, Any], message: str, stack: str, out: str, err: str, checkout: str) -> dict[str, Any]:
+def ended(
+    start: dict[str, Any], message: str, stack: str, out: str, err: str, checkout: str
+) -> dict[str, Any]:
     stack = RUNNER_FRAME.sub("", stack)
     current = stack[max(stack.find("Current thread"), 0) :]
     frames = [(in_project(path, checkout), int(line)) for path, line in FRAME.findall(current + stack)]

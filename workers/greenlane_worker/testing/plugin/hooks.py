@@ -25,7 +25,7 @@ RUNS_NO_TESTS = (
 
 
 def restore_confcutdir(config: pytest.Config) -> None:
-    """Take back the `--confcutdir` that leads to our conftest.py, so that pytest loads just what it would have."""
+    """Take back the `--confcutdir` that leads to our conftest.py, so that pytest loads no others."""
     early = config.known_args_namespace
     if early.confcutdir and early.confcutdir == os.environ.get(CONFCUTDIR_VARIABLE):
         default = config.inipath.parent if config.inipath else config.rootpath
@@ -52,7 +52,9 @@ def pytest_configure(config: pytest.Config) -> None:
         role = Role(**json.loads(given)) if given else keys.claim(config, Path(step), Path(orders.checkout))
         stream = None if role.kind == "wrapped" else Stream(Path(role.folder), role.name)
     except OSError as error:
-        sys.stderr.write(f"greenlane: pytest goes on without the plugin, which cannot use its folder: {error}\n")
+        sys.stderr.write(
+            f"greenlane: pytest goes on without the plugin, which cannot use its folder: {error}\n"
+        )
         return
 
     # Empty, it keeps the plugin out of any pytest that a test starts.
@@ -65,7 +67,9 @@ def pytest_configure(config: pytest.Config) -> None:
 
     names = Names(config, Path(orders.checkout))
     config.pluginmanager.register(Process(config, role, stream), "greenlane-process")
-    config.pluginmanager.register(Selection(config, orders, lists, role, names, stream), "greenlane-selection")
+    config.pluginmanager.register(
+        Selection(config, orders, lists, role, names, stream), "greenlane-selection"
+    )
     if stream:
         config.add_cleanup(stream.close)
         config.pluginmanager.register(Recorder(config, orders, role, stream), "greenlane-recorder")

@@ -20,7 +20,9 @@ RANK_VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
-IDLE_FLAG = re.compile(r"-[vqsxl]+|-[vqsx]*r\w+|-n\w+|--(verbose|quiet|exitfirst|showlocals|no-header|disable-warnings)")
+IDLE_FLAG = re.compile(
+    r"-[vqsxl]+|-[vqsx]*r\w+|-n\w+|--(verbose|quiet|exitfirst|showlocals|no-header|disable-warnings)"
+)
 IDLE_OPTION = re.compile(
     r"-[rn]|--(tb|color|capture|maxfail|numprocesses|durations(-min)?|junit-?(xml|prefix)|basetemp|html|cov-report"
     r"|log-[\w-]+|(\w+[-_])*(seed|port|report-log|report-file|output-dir|(run|job|build)[-_]id))"

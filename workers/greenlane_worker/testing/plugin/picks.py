@@ -57,7 +57,7 @@ class Picks:
     """Each rank gets what any rank is asked for: one that ran other tests would leave the rest waiting."""
 
     def __init__(self, orders: Orders, keys: list[str]) -> None:
-        fallback = {"mode": "except" if orders.others == "all" else "only", "tests": []}
+        fallback: dict[str, Any] = {"mode": "except" if orders.others == "all" else "only", "tests": []}
         chosen: list[dict[str, Any]] = []
         for key in keys:
             pick = next((pick for pick in orders.picks if pick["invocation"] in (None, key)), fallback)

@@ -112,7 +112,9 @@ class Recorder:
             "seconds": sum(report.duration for report in reports if not _is_subtest(report)),
             "numbers": _numbers(reports[-1].user_properties),
         }
-        retries = [n for n, report in enumerate(reports) if not (report.passed or report.failed or report.skipped)]
+        retries = [
+            n for n, report in enumerate(reports) if not (report.passed or report.failed or report.skipped)
+        ]
         last_try = reports[retries[-1] + 1 :] if retries else reports
         failed = [report for report in last_try if report.failed]
         skipped = [report for report in last_try if report.skipped and not _is_subtest(report)]
@@ -150,7 +152,9 @@ def _words(failed: list[Any]) -> dict[str, str]:
         part = report.head_line if _is_subtest(report) else f"Error in {report.when}"
         is_plain = report.when in ("call", "collect") and not _is_subtest(report)
         texts.append(report.longreprtext if is_plain else f"{part}:\n{report.longreprtext}")
-    sections = dict.fromkeys((title, COLOUR.sub("", body)) for report in failed for title, body in report.sections)
+    sections = dict.fromkeys(
+        (title, COLOUR.sub("", body)) for report in failed for title, body in report.sections
+    )
     return {
         "message": shorten(COLOUR.sub("", _crash_message(failed[0])), MAX_MESSAGE_CHARS),
         "details": with_output(COLOUR.sub("", "\n\n".join(texts)), list(sections)),
@@ -161,7 +165,11 @@ def _crash_message(report: Any) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash:
         return str(crash.message)
-    lines = COLOUR.sub("", getattr(report.longrepr, "errorstring", "") or report.longreprtext).strip().splitlines()
+    lines = (
+        COLOUR.sub("", getattr(report.longrepr, "errorstring", "") or report.longreprtext)
+        .strip()
+        .splitlines()
+    )
     errors = [line[1:].strip() for line in lines if line.startswith("E ")]
     return errors[-1] if errors else next(iter(lines), "failed")
 

@@ -71,7 +71,12 @@ class Selection:
     def pytest_skip_excepted_file(self, collector: pytest.Collector) -> pytest.CollectReport | None:
         """Importing it may be what ended the last process."""
         picks = self.picks
-        if picks and not picks.names_tests and isinstance(collector, pytest.File) and not picks.needs(collector.nodeid):
+        if (
+            picks
+            and not picks.names_tests
+            and isinstance(collector, pytest.File)
+            and not picks.needs(collector.nodeid)
+        ):
             self.narrowed = True
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         return None
@@ -125,7 +130,9 @@ class Selection:
             return []
         entries: dict[pytest.Item, Entry] = {}
         if self.listing:
-            entries = self.listing.match(items + self._stand_ins(session, self.listing))
+            stand_ins = self._stand_ins(session, self.listing)
+            self.collected += stand_ins
+            entries = self.listing.match(items + stand_ins)
             items = list(entries)
             self.narrowed = True
         items = self._pick(self._waive(self._shard(items)), self.picks)
@@ -171,6 +178,7 @@ class Selection:
     def _as_listed(self, item: pytest.Item, entry: Entry) -> pytest.Item:
         if entry.isolation and not isinstance(item, UnittestEntry) and not item.get_closest_marker("skip"):
             original, item = item, IsolatedTest.of(item, entry.name, self.role)
+            item.own_markers.extend(original.iter_markers("unstable"))
             if WAIVE_REASON in original.stash:
                 item.stash[WAIVE_REASON] = original.stash[WAIVE_REASON]
         if entry.timeout_minutes:
@@ -181,7 +189,10 @@ class Selection:
 
     def _write_usage(self) -> None:
         usage: dict[str, Any] = {}
-        is_repeat = self.role.kind == "isolated" or getattr(self.config, "workerinput", {}).get("workerid", "gw0") != "gw0"
+        is_repeat = (
+            self.role.kind == "isolated"
+            or getattr(self.config, "workerinput", {}).get("workerid", "gw0") != "gw0"
+        )
         if is_repeat or (self.picks and self.picks.nothing):
             return
         if self.has_waives:

@@ -106,7 +106,9 @@ class IsolatedTest(SeparateTest):
 
     def runtest(self) -> None:
         start = self.config.invocation_params
-        arguments = [*map(str, start.args), f"--basetemp={self.role.folder}/tmp-{self.role.name}"]
+        arguments = [str(argument) for argument in start.args]
+        if basetemp := self.config.getoption("basetemp", None):  # The child would empty ours.
+            arguments.append(f"--basetemp={basetemp}-isolated")
         if self.config.pluginmanager.hasplugin("xdist"):
             arguments.append("-n0")
         if self.config.getoption("xmlpath", None):
@@ -137,8 +139,12 @@ class UnittestEntry(SeparateTest):
         results, status = self.run_pytest(shlex.split(self.command), self.folder, limit, {"kind": "entry"})
         failed = [result for result in results if result["outcome"] == "failed"]
         if failed:
-            shown = [f"{r['id']}: {r['message']}\n{r.get('details', '')}" for r in failed[:MAX_FAILURES_SHOWN]]
-            details = f"{len(failed)} of the {len(results)} tests of this entry failed.\n\n" + "\n\n".join(shown)
+            shown = [
+                f"{r['id']}: {r['message']}\n{r.get('details', '')}" for r in failed[:MAX_FAILURES_SHOWN]
+            ]
+            details = f"{len(failed)} of the {len(results)} tests of this entry failed.\n\n" + "\n\n".join(
+                shown
+            )
             summary = {**failed[0], "details": endings.shorten(details, endings.MAX_DETAILS_CHARS)}
             summary.pop("seconds", None)
             if not self.get_closest_marker("xfail"):

@@ -71,7 +71,9 @@ class Stream:
     def keep_output(self, capture: Any) -> None:
         """Give pytest's capture files a name. A library's last words before it aborts are in there."""
         for suffix in ("out", "err"):
-            file = getattr(getattr(getattr(capture, "_global_capturing", None), suffix, None), "tmpfile", None)
+            file = getattr(
+                getattr(getattr(capture, "_global_capturing", None), suffix, None), "tmpfile", None
+            )
             with contextlib.suppress(AttributeError, OSError):  # Only capture by file descriptor has files.
                 target = file.fileno()  # type: ignore[union-attr]
                 named = os.open(self._folder / f"{self._name}.{suffix}", os.O_RDWR | os.O_CREAT, 0o644)

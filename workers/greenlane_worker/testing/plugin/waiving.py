@@ -42,7 +42,9 @@ class Waives:
     def usage(self, collected: list[pytest.Item], arguments: list[str]) -> dict[str, list[str]]:
         """The names that fit a test, that fit none of a collected file, and whose file does not exist."""
         used = {name for item in collected for name in self._fitting(item)}
-        in_part = {argument.partition("::")[0].rpartition("/")[2] for argument in arguments if "::" in argument}
+        in_part = {
+            argument.partition("::")[0].rpartition("/")[2] for argument in arguments if "::" in argument
+        }
         paths = {item.path for item in collected if not unittest_entry(item)}
         files = {name for path in paths if path.name not in in_part for name in self._names.of_file(path)}
         rest = [name for name in self._waives if name not in used]
