@@ -144,11 +144,10 @@ class StandIn:
             return Orders(start=start, cancel=cancel)
 
         with self.changed:
-            if self.poll and self.poll.session == poll.session and self.poll.sequence > poll.sequence:
-                return Orders()
-            self.poll = poll
-            for number in self.held:
-                self.jobs[number].taken = True
+            if not (self.poll and self.poll.session == poll.session and self.poll.sequence > poll.sequence):
+                self.poll = poll
+            for held in poll.held:
+                self.jobs[held.attempt].taken = True
             self.changed.notify_all()
             self.changed.wait_for(lambda: self.poll is not poll or orders() != Orders(), poll.wait)
             return orders() if self.poll is poll else Orders()

@@ -178,7 +178,9 @@ class Attempt:
     def _fill_workspace(self) -> None:
         assignment, progress, home = self.assignment, self._progress, self._machine.home
         if assignment.source is not None:
-            checkout = Checkout(assignment.source, self.workspace, home, self._lease, self._held)
+            checkout = Checkout(
+                assignment.source, assignment.trusted, self.workspace, home, self._lease, self._held
+            )
             checkout.make()
             progress.mirrors = checkout.borrowed
         for artifact in assignment.inputs:

@@ -26,11 +26,16 @@ SHALLOW = re.compile(r"^(\w+) refs/greenlane/shallow/", re.MULTILINE)
 LFS_POINTER = re.compile(rb"version https://\S+\r?\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\nsize \d+\s*")
 
 
+class GitFailed(MachineFault):
+    pass
+
+
 class Checkout:
     def __init__(
-        self, source: Source, workspace: Workspace, home: Home, lease: Lease, held: ExitStack
+        self, source: Source, trusted: bool, workspace: Workspace, home: Home, lease: Lease, held: ExitStack
     ) -> None:
         self._source = source
+        self._trusted = trusted
         self._workspace = workspace
         self._home = home
         self._lease = lease
@@ -43,28 +48,33 @@ class Checkout:
 
     def _check_out(self, path: str, commit: str, depth: int) -> None:
         tree = self._workspace.checkout / path
-        mirror = self._home.mirrors / folder_name(f"{self._source.repository}\0{path}")
+        # A job reads the whole mirror, and a trusted pull request may have brought in a private submodule.
+        apart = "\0untrusted" if path and not self._trusted else ""
+        mirror = self._home.mirrors / folder_name(f"{self._source.repository}\0{path}{apart}")
         self._held.enter_context(self._home.using(mirror))
-        with self._home.lock(mirror):
-            self._fetch(mirror, path, commit)
         self.borrowed.append(mirror / "objects")
-        _init(tree / ".git", commit, bare=False)
-        (tree / ".git/objects/info/alternates").write_bytes(os.fsencode(mirror / "objects") + b"\n")
-        if (mirror / "shallow").exists():
-            shutil.copyfile(mirror / "shallow", tree / ".git/shallow")
         try:
-            _git(tree, "read-tree", "--reset", "-u", commit)
-        except MachineFault as error:
+            self._fill(tree, mirror, path, commit)
+        except GitFailed as error:
             if re.search("invalid path|File name too long", str(error)):
                 raise JobFault(f"The commit cannot be checked out: {error}") from None
             self._forget(mirror)
-            raise
+            self._fill(tree, mirror, path, commit)
         # Most checkouts have neither, and looking in the index is far quicker than asking git.
         index = (tree / ".git/index").read_bytes()
         if b".gitattributes" in index:
             self._fill_lfs_files(tree, mirror, path)
         if b".gitmodules" in index:
             self._check_out_submodules(tree, path, depth)
+
+    def _fill(self, tree: Path, mirror: Path, path: str, commit: str) -> None:
+        with self._home.lock(mirror):
+            self._fetch(mirror, path, commit)
+        _init(tree / ".git", commit, bare=False)
+        (tree / ".git/objects/info/alternates").write_bytes(os.fsencode(mirror / "objects") + b"\n")
+        if (mirror / "shallow").exists():
+            shutil.copyfile(mirror / "shallow", tree / ".git/shallow")
+        _git(tree, "read-tree", "--reset", "-u", commit)
 
     def _fetch(self, mirror: Path, path: str, commit: str) -> None:
         if not (mirror / "HEAD").exists():
@@ -75,11 +85,7 @@ class Checkout:
             have = [ref.name.removeprefix("c-") for ref in known[:KEPT_COMMITS]]
             bundle = self._workspace.root / "bundle"
             if self._lease.source(SourceRequest(path=path, have=have), bundle):
-                try:
-                    listed = _git(mirror, "--git-dir=.", "bundle", "unbundle", str(bundle))
-                except MachineFault:
-                    self._forget(mirror)
-                    raise
+                listed = _git(mirror, "--git-dir=.", "bundle", "unbundle", str(bundle))
                 if parentless := SHALLOW.findall(listed):
                     with (mirror / "shallow").open("a") as file:
                         file.write("".join(f"{sha}\n" for sha in parentless))
@@ -90,10 +96,11 @@ class Checkout:
 
     def _forget(self, mirror: Path) -> None:
         """The mirror may be damaged. With no refs it claims to have nothing, so the next bundle is whole."""
-        if self._home.only_user(mirror):
-            remove(mirror)
-        for ref in mirror.glob("refs/heads/*"):
-            ref.unlink(missing_ok=True)
+        with self._home.lock(mirror):
+            if self._home.only_user(mirror):
+                remove(mirror)
+            for ref in mirror.glob("refs/heads/*"):
+                ref.unlink()
 
     def _check_out_submodules(self, tree: Path, path: str, depth: int) -> None:
         entries = [entry.split(None, 3) for entry in _git(tree, "ls-files", "--stage", "-z").split("\0")[:-1]]
@@ -172,5 +179,5 @@ def _git(folder: Path, *arguments: str, text: str = "", check: bool = True) -> s
         ["git", *arguments], cwd=folder, env=env, input=os.fsencode(text), capture_output=True, check=False
     )
     if check and done.returncode != 0:
-        raise MachineFault(f"git failed: {done.stderr.decode(errors='replace').strip()[-1000:]}")
+        raise GitFailed(f"git failed: {done.stderr.decode(errors='replace').strip()[-1000:]}")
     return os.fsdecode(done.stdout)

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # How long an attempt that is being ended still tries to deliver its log and its result.
 PARTING_SECONDS = 8
+# The service may first have to fetch from the forge, or store a large file.
+SLOW = httpx.Timeout(300, connect=5)
 JSON = {"content-type": "application/json"}
 
 
@@ -35,7 +37,7 @@ def connect(url: str) -> httpx.Client:
         raise CannotWork(f"--url must be the service's address, like https://ci.example.org, not {url!r}")
     return httpx.Client(
         base_url=address,
-        timeout=httpx.Timeout(120, connect=5),
+        timeout=httpx.Timeout(20, connect=5),
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
         # Loading certificates is slow, and plain HTTP has no use for them.
         verify=address.scheme == "https",
@@ -94,7 +96,9 @@ class Lease:
 
         url = f"{self._base}/artifacts/{quote(name)}"
         headers = {**self._headers, "content-length": str(size)}
-        self._persist(lambda: self._checked(self._http.put(url, content=chunks(), headers=headers)))
+        self._persist(
+            lambda: self._checked(self._http.put(url, content=chunks(), headers=headers, timeout=SLOW))
+        )
 
     def report(self, result: protocol.RoundResult) -> protocol.Round | None:
         body = result.model_dump_json().encode()
@@ -102,14 +106,17 @@ class Lease:
             raise Refused(f"they pass the limit of {protocol.MAX_ROUND_BYTES >> 20} MiB")
 
         def post() -> protocol.Next:
-            response = self._http.post(f"{self._base}/rounds", content=body, headers=self._headers | JSON)
+            headers = self._headers | JSON
+            response = self._http.post(f"{self._base}/rounds", content=body, headers=headers, timeout=60)
             return protocol.Next.model_validate_json(self._checked(response).content)
 
         return self._persist(post, PARTING_SECONDS).round
 
     def _download(self, method: str, route: str, target: Path, body: str | None = None) -> bool:
         headers = self._headers | JSON
-        with self._http.stream(method, self._base + route, content=body, headers=headers) as response:
+        with self._http.stream(
+            method, self._base + route, content=body, headers=headers, timeout=SLOW
+        ) as response:
             self._checked(response)
             with target.open("wb") as file:
                 for chunk in response.iter_bytes():

@@ -73,7 +73,7 @@ class Home:
         return [Workspace(root) for root in self.attempts.iterdir()]
 
     def tidy(self) -> None:
-        """Removes what a killed worker left, kept workspaces past their time, and what has long lain unused."""
+        """Removes what a killed worker left, workspaces kept past their time, and what is long unused."""
         now = time.time()
         for workspace in self.workspaces():
             if workspace.kept_until() < now:
@@ -95,7 +95,7 @@ class Home:
         return None
 
     def make_room(self) -> str | None:
-        """Throws away what no attempt uses, oldest first, until there is room. Returns what is still wrong."""
+        """Throws away what no attempt uses, oldest first, until there is room. Returns any shortage left."""
         shortage = self.shortage()
         if shortage:
             for _, folder in _by_age(self.attempts) + _by_age(self.caches, self.mirrors):

@@ -1,6 +1,7 @@
 """The worker's main loop: polls the service, and starts and ends attempts as it orders."""
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -17,6 +18,7 @@ from greenlane_worker.config import WorkerConfig
 from greenlane_worker.errors import CannotWork, MachineFault, Withdrawn
 from greenlane_worker.machine import Machine, assemble
 from greenlane_worker.progress import Progress
+from greenlane_worker.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +27,8 @@ LOOK_SECONDS = 0.05
 GPU_SECONDS = 0.5
 DISK_SECONDS = 1.0
 TIDY_SECONDS = 30
+# An attempt may be waiting on a service that has frozen. Its processes are gone long before this.
+SECONDS_TO_STOP = 30
 
 
 def run(config: WorkerConfig, stop: threading.Event, drain: threading.Event | None = None) -> None:
@@ -55,6 +59,7 @@ class _Loop:
         self._shortage: str | None = None
         self._refusal: CannotWork | None = None
         self._winding_down = False
+        self._give_up_at = math.inf
         self._done = threading.Event()
 
     def run(self) -> None:
@@ -65,7 +70,7 @@ class _Loop:
         self._spawn(self._watch_gpus)
         self._spawn(self._watch_disk)
         try:
-            while self._attempts or not self._winding_down:
+            while (self._attempts or not self._winding_down) and time.monotonic() < self._give_up_at:
                 try:
                     self._turn()
                 except Exception:
@@ -77,13 +82,14 @@ class _Loop:
             self._done.set()
             self._say_goodbye()
             for thread in self._threads:
-                thread.join()
+                thread.join(max(0, min(self._give_up_at - time.monotonic(), threading.TIMEOUT_MAX)))
         if self._refusal:
             raise self._refusal
 
     def _turn(self) -> None:
         stopping = self._stop.is_set() or self._refusal is not None
         if stopping:
+            self._give_up_at = min(self._give_up_at, time.monotonic() + SECONDS_TO_STOP)
             self._end_attempts()
         if (stopping or self._drain.is_set()) and not self._winding_down:
             self._winding_down = True
@@ -202,14 +208,21 @@ class _Loop:
                     tidy_at = started + TIDY_SECONDS
                     home.tidy()
                 shortage = home.make_room()
-                if shortage and (running := list(self._attempts.copy().values())):
-                    largest = max(running, key=lambda attempt: attempt.workspace.size())
-                    largest.ending.set(MachineFault(shortage))
+                if shortage:
+                    self._end_largest_attempt()
                 self._news.put(partial(self._set_shortage, shortage))
             except Exception:
                 logger.exception("The worker's home could not be tidied")
             # Measuring a large home is slow, and should take little of the machine.
             pause = min(max(DISK_SECONDS, 10 * (time.monotonic() - started)), 60)
+
+    def _end_largest_attempt(self) -> None:
+        """If the largest workspace is that of an attempt which has just ended, room is on its way."""
+        home = self._machine.home
+        largest = max(home.workspaces(), key=Workspace.size, default=None)
+        for attempt in self._attempts.copy().values():
+            if attempt.workspace == largest and (shortage := home.shortage()):
+                attempt.ending.set(MachineFault(shortage))
 
     def _set_shortage(self, shortage: str | None) -> None:
         if shortage != self._shortage:

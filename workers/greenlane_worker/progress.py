@@ -1,4 +1,4 @@
-"""How far an attempt has come. Where jobs outlive the worker, it is saved so that the next start can go on."""
+"""How far an attempt has come. Where jobs outlive the worker, it is saved for the worker's next start."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Runs each attempt in namespaces of its own, where it sees the host's programs and nothing else of the host."""
+"""Runs each attempt in namespaces of its own, where all that it sees of the host is its programs."""
 
 import os
 import re
@@ -28,11 +28,12 @@ ISOLATION = [
 ]
 # Of /etc only what programs need, since the rest holds the host's keys.
 SYSTEM = """
-    usr bin sbin lib lib32 lib64 opt sys nix/store etc/alternatives etc/ld.so.* etc/passwd etc/group etc/hosts
-    etc/resolv.conf etc/nsswitch.conf etc/host.conf etc/gai.conf etc/services etc/protocols etc/localtime
-    etc/timezone etc/*-release etc/debian_version etc/mime.types etc/ssl/certs etc/ssl/cert.pem etc/ssl/openssl.cnf
-    etc/ca-certificates etc/pki/ca-trust etc/pki/tls/certs etc/pki/tls/cert.pem etc/crypto-policies etc/python3*
-    etc/java* etc/fonts etc/openmpi etc/OpenCL etc/vulkan etc/libibverbs.d etc/nccl.conf
+    usr bin sbin lib lib32 lib64 opt sys nix/store etc/alternatives etc/ld.so.* etc/passwd etc/group
+    etc/hosts etc/resolv.conf etc/nsswitch.conf etc/host.conf etc/gai.conf etc/services etc/protocols
+    etc/localtime etc/timezone etc/*-release etc/debian_version etc/mime.types etc/ssl/certs
+    etc/ssl/cert.pem etc/ssl/openssl.cnf etc/ca-certificates etc/pki/ca-trust etc/pki/tls/certs
+    etc/pki/tls/cert.pem etc/crypto-policies etc/python3* etc/java* etc/fonts etc/openmpi etc/OpenCL
+    etc/vulkan etc/libibverbs.d etc/nccl.conf
 """
 SEARCH_PATHS = re.compile(r"PATH|LD_LIBRARY_PATH|CUDA_(HOME|PATH)|SSL_CERT_\w+|\w+_CA_BUNDLE|PIP_CERT")
 SHARED_GPU_FILES = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"]

@@ -61,7 +61,7 @@ class Containers:
                 "--pull=never",
                 "--log-driver=none",
             ),
-            # The default of 64 MiB is too little for NCCL and PyTorch's data loaders. Only what is used counts.
+            # The default of 64 MiB is too little for NCCL and data loaders. Only what is used counts.
             f"--shm-size={memory // 2}",
             f"--pids-limit={MAX_PROCESSES}",
             "--security-opt=no-new-privileges",

@@ -51,7 +51,7 @@ class Sandbox(Protocol):
         """Runs a bash script, which sends its output to the workspace's pipe."""
 
     def wait(self, seconds: float, write: Callable[[bytes], None]) -> int | None:
-        """Passes output on for up to `seconds`. Returns the exit code once all that the script wrote is passed."""
+        """Passes output on for up to `seconds`. Returns the exit code once all of it is passed on."""
 
     def pids(self) -> list[int]:
         """The job's live processes on this host."""

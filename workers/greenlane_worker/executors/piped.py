@@ -21,7 +21,7 @@ INIT = ["-c", Path(__file__).with_name("init.bash").read_text()]
 
 
 class Driver:
-    """A process that speaks as supervisor.py does. When the worker dies its input ends, and so does the job."""
+    """A process that speaks as supervisor.py does. If the worker dies its input ends, and so does the job."""
 
     def __init__(self, command: Sequence[str | Path], env: Mapping[str, str] | None) -> None:
         pipe = subprocess.PIPE

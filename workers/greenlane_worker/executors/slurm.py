@@ -68,7 +68,7 @@ class Slurm:
         minutes = math.ceil(site.assignment.round.timeout / 60) + 5
         options = [f"--job-name=greenlane-{site.assignment.attempt}", f"--nodes={nodes}", "--no-requeue"]
         options += [f"--chdir={site.workspace.root}", "--output=slurm.out", "--parsable"]
-        # The second half is for the experiments after a failure, and is given up if the partition allows less.
+        # The second half is for experiments after a failure, and is given up if the partition allows less.
         options += [f"--time={2 * minutes}", f"--time-min={minutes}"]
         if site.devices:
             names = (name.upper() for name in (site.devices[0].type, *site.devices[0].aliases))
@@ -96,7 +96,7 @@ class Allocation:
         self._job, self._sent, self._read = bookmark["job"], bookmark["sent"], bookmark["read"]
         self._asked = time.monotonic()
         self._queue_reason = ""
-        self._busy = self._sent > 0
+        self._busy = self._load("command-0") is not None
 
     def wait_until_ready(self) -> None:
         while (allocation := self._load("ready")) is None:
@@ -120,6 +120,8 @@ class Allocation:
     def end_processes(self, write: Callable[[bytes], None]) -> None:
         if self._busy:
             self._busy = False
+            while self._load(f"command-{self._sent}"):  # A step that was started after the bookmark.
+                self._sent += 1
             self._send("")
             if self._pump(SECONDS_TO_END, write) is None:
                 raise MachineFault(f"The processes of Slurm job {self._job} did not end")

@@ -1,9 +1,9 @@
 """Run as a script: starts a job's steps, and ends everything that they started.
 
-It says `ready`. Then each line of input is a script to run, answered with its exit code, or empty, answered with `ended` once no
-descendant is left. The end of input, as when the worker is killed, ends them too. As a subreaper it inherits
-every orphan, so `setsid` and double forks do not get away. It uses the standard library alone, and on a Slurm
-node may run under an older Python.
+It says `ready`. Then each line of input is a script to run, answered with its exit code, or empty, answered
+with `ended` once no descendant is left. The end of input, as when the worker is killed, ends them too. As a
+subreaper it inherits every orphan, so `setsid` and double forks do not get away. It uses the standard
+library alone, and on a Slurm node may run under an older Python.
 """
 
 from __future__ import annotations

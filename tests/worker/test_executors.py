@@ -1,0 +1,127 @@
+"""What holds for every executor on the worker's own host, and what the isolating ones add."""
+
+import os
+import sys
+
+import pytest
+
+from greenlane.protocol import Cache, Round, Step
+from support.parts import program
+from worker import parts
+from worker.standin import processes_with, until
+
+ISOLATING = ["bubblewrap", "podman"]
+
+
+@pytest.fixture(scope="module")
+def podman():
+    with parts.podman():
+        yield
+
+
+@pytest.fixture(params=["process", *ISOLATING])
+def options(request):
+    if request.param == "podman":
+        request.getfixturevalue("podman")
+        return {"executor": "podman", "image": parts.IMAGE, "executor_args": parts.PODMAN_ARGS}
+    program("bwrap" if request.param == "bubblewrap" else "bash")
+    return {"executor": request.param}
+
+
+def test_a_server_lives_until_its_round_ends(service, start_worker, options, marker):
+    start_worker(**options)
+    again = Round(number=1, steps=[2], timeout=60)
+    job = service.run(
+        f"setsid bash -c 'echo $$ > pid; exec sleep {marker}' & until [ -s pid ]; do sleep .01; done",
+        "kill -0 $(cat pid); echo alive; trap 'echo interrupted; exit 7' INT; kill -INT 0; sleep 60",
+        "kill -0 $(cat pid) 2>/dev/null || echo gone; seq 100000",
+        rounds=[again],
+    )
+    assert job.codes == [0, 7]
+    assert job.lines == ["alive", "interrupted", "gone", *map(str, range(1, 100001))]
+    assert not processes_with(marker)
+
+
+def test_a_cancelled_job_hears_sigterm_first(service, start_worker, options, marker):
+    start_worker(**options)
+    job = service.start(f"trap 'echo bye; exit' TERM; setsid sleep {marker} & echo up; wait").prints("up")
+    assert job.cancel().lines[-1] == "bye"
+    assert not processes_with(marker)
+
+
+def test_a_killed_worker_leaves_no_process(service, spawn_worker, options, marker):
+    flags = [f"--executor={options['executor']}", f"--image={parts.IMAGE}", "--gpus=none"]
+    worker = spawn_worker(*flags, *(f"--executor-arg={arg}" for arg in options.get("executor_args", [])))
+    service.start(f"setsid sleep {marker} & echo up; sleep {marker}").prints("up")
+    until(lambda: len(processes_with(marker)) == 2)
+    worker.kill()
+    until(lambda: not processes_with(marker))
+
+
+@pytest.mark.parametrize("options", ISOLATING, indirect=True)
+def test_an_untrusted_job_sees_nothing_but_its_own(service, start_worker, options, repo, home, tmp_path):
+    (tmp_path / "token").write_text("token")
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/weights").write_text("weights\n")
+    start_worker(
+        **options, accept_untrusted=True, token_file=tmp_path / "token", mounts=(tmp_path / "models",)
+    )
+    cache = [Cache(key="pip", env="CACHE")]
+    service.run("echo cached > $CACHE/wheel", caches=cache, cache_scope="base")
+    other = service.start("touch private; pwd; sleep 600", secrets={"KEY": "other-secret"}).prints("checkout")
+    job = service.run(
+        f"""
+        cat README $CACHE/wheel {tmp_path}/models/weights
+        echo changed > $CACHE/wheel
+        for path in {tmp_path}/token {other.lines[0]}/private {home}/caches/* /etc/shadow ../../log; do
+            if [ -e $path ]; then echo "sees $path"; fi
+        done
+        for path in $(cat .git/objects/info/alternates) {tmp_path}/models $(dirname $0); do
+            if touch $path/new 2>/dev/null; then echo "writes $path"; fi
+        done
+        if mv $GREENLANE_REPORTS $TMPDIR/r 2>/dev/null; then echo "moves its folders"; fi
+        if grep -qs other-secret /proc/*/environ; then echo "sees another job"; fi
+        touch $HOME/a $TMPDIR/a /dev/shm/a
+        """,
+        repo=repo,
+        trusted=False,
+        caches=cache,
+    )
+    assert job.codes == [0]
+    assert job.lines == ["first", "cached", "weights"]
+    assert service.run("cat $CACHE/wheel", caches=cache).lines == ["cached"]
+
+
+def test_bubblewrap_hides_the_token_and_home_within_a_mount(service, start_worker, home, tmp_path):
+    program("bwrap")
+    (tmp_path / "token").write_text("the token")
+    start_worker(executor="bubblewrap", token_file=tmp_path / "token", mounts=(tmp_path,))
+    job = service.run(f"cat {tmp_path}/token 2>/dev/null || true; ls {home}")
+    assert job.lines == ["attempts"]
+
+
+def test_bubblewrap_runs_git_and_the_workers_pytest(service, start_worker, repo, monkeypatch):
+    program("bwrap")
+    monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
+    start_worker(executor="bubblewrap", accept_untrusted=True)
+    repo.commit({"test_op.py": "import time\ndef test_hangs():\n    print('hanging'); time.sleep(600)\n"})
+    # The limit on silence would run while a busy machine is still starting pytest.
+    hang = "(until [ -e log ] && grep -q hanging log; do echo .; sleep .1; done) & pytest -s > log"
+    step = Step(name="test", run=hang, env={"PYTHONPATH": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    job = service.run("git log --format=%H -1", step, repo=repo, trusted=False, silence_timeout=2)
+    assert job.lines[0] == repo.head
+    [test] = job.result.steps[1].invocations[0].tests
+    assert (test.id, test.ended_process) == ("test_op.py::test_hangs", True)
+    assert "line 3" in test.details
+
+
+@pytest.mark.parametrize("options", ["podman"], indirect=True)
+def test_a_container_has_its_images_environment_and_shared_memory(service, start_worker, options):
+    start_worker(**options)
+    assert service.poll.runs_images
+    job = service.run("echo $A $PATH; df -m /dev/shm | tail -1", image=parts.IMAGE, env={"A": "$FROM_IMAGE"})
+    assert job.lines[0] == "yes /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    assert int(job.lines[1].split()[1]) > 512
+    for image in ("--help", "dir:/some/folder"):
+        assert "is not an image name" in service.run("true", image=image).result.trouble.message
+    assert not parts.output("podman", "ps", "--all", "--quiet")
