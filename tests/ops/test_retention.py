@@ -17,7 +17,7 @@ def holdings(ctx):
             for name, table in Base.metadata.tables.items()
             if db.scalar(select(func.count()).select_from(table))
         }
-    return tables | {f"files: {key.split('/')[2]}" for key in ctx.files.keys("attempts")}  # noqa: SIM118
+    return tables | {f"files: {key.split('/')[2]}" for key in ctx.files.keys("attempts")}
 
 
 def lost_by(ctx, days):

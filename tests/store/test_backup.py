@@ -19,7 +19,7 @@ def contents(ctx):
             name: db.execute(select(table).order_by(*table.primary_key)).all()
             for name, table in Base.metadata.tables.items()
         }
-    return tables, {key: ctx.files.path(key).read_bytes() for key in ctx.files.keys("attempts")}  # noqa: SIM118
+    return tables, {key: ctx.files.path(key).read_bytes() for key in ctx.files.keys("attempts")}
 
 
 @pytest.fixture

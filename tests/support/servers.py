@@ -16,10 +16,11 @@ from support.parts import free_port, program
 
 class Server:
     stop_signal = signal.SIGKILL
+    durable = False
     account = {}  # noqa: RUF012
 
     def __enter__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="greenlane-server-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="greenlane-server-", dir=self.scratch()))
         self.port = free_port()
         self.process = None
         try:
@@ -33,6 +34,11 @@ class Server:
     def __exit__(self, *_):
         self.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def scratch(self):
+        """Memory where there is plenty: a database is hundreds of files, which a disk is slow to delete."""
+        roomy = Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 4 * 2**30
+        return "/dev/shm" if roomy and not self.durable else None
 
     def prepare(self):
         pass
@@ -192,7 +198,7 @@ class SeaweedFS(Server):
 
     def probe(self):
         socket.create_connection(("127.0.0.1", self.port)).close()
-        self.client().put_object(Bucket=self.new_bucket()["bucket"], Key="probe", Body=b"ready")
+        self.client().list_buckets()
 
     def new_bucket(self):
         """The `[s3]` settings of an empty one."""

@@ -69,7 +69,7 @@ def restore(database: Database, files: Files, folder: Path) -> Manifest:
     schema.upgrade(database, manifest.revision)
     _copy_in(files, folder, manifest)
     # The store may have outlived the database. A new attempt must not find a later one's log under its id.
-    last_attempt = max((int(key.split("/")[1]) for key in files.keys("attempts")), default=0)  # noqa: SIM118
+    last_attempt = max((int(key.split("/")[1]) for key in files.keys("attempts")), default=0)
     with database.write() as db:
         for table in _tables(db):
             if (loaded := _load(db, table, folder)) != (wanted := manifest.rows.get(table.name)):

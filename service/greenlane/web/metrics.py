@@ -52,7 +52,7 @@ def _work(db: Session, now: float) -> Iterator[GaugeMetricFamily]:
         db.scalar(select(func.count()).where(Run.state == "running")),
     )
     counted = db.execute(select(Job.state, func.count()).where(Job.state.in_(ACTIVE)).group_by(Job.state))
-    jobs = dict.fromkeys(ACTIVE, 0) | dict(counted.tuples().all())
+    jobs = dict.fromkeys(ACTIVE, 0) | {row[0]: row[1] for row in counted}
     yield _gauges("jobs", "Jobs that have not ended.", ["state"], jobs.items())
     oldest = db.scalar(select(func.min(Job.queued_at)).where(Job.state == "queued"))
     yield _gauge("queue_oldest_seconds", "The longest wait of a queued job.", oldest and now - oldest)
@@ -66,7 +66,7 @@ def _work(db: Session, now: float) -> Iterator[GaugeMetricFamily]:
 
 
 def _fleet(db: Session, now: float) -> Iterator[GaugeMetricFamily]:
-    leased = set(db.execute(select(GpuLease.worker_id, GpuLease.gpu)).tuples())
+    leased = set(map(tuple, db.execute(select(GpuLease.worker_id, GpuLease.gpu))))
     workers = dict.fromkeys(("online", "drained", "offline"), 0)
     gpus: Counter[tuple[str, str]] = Counter()
     known = {"any", "none"}
