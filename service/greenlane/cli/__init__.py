@@ -7,14 +7,25 @@ import typer
 
 # verb -> "module:attribute", where the attribute is a function or a group of sub-commands.
 VERBS = {
+    "run": "run:run",
+    "init": "init:init",
     "plan": "plan:plan",
     "schema": "schema:schema",
     "analyze": "analyze:analyze",
+    "runs": "remote:runs",
+    "log": "remote:log",
+    "rerun": "remote:rerun",
+    "cancel": "remote:cancel",
+    "tokens": "tokens:tokens",
+    "setup": "setup:setup",
+    "doctor": "doctor:doctor",
     "workers": "workers:workers",
     "audit": "audit:audit",
     "migrate": "upkeep:migrate",
     "backup": "upkeep:backup",
     "restore": "upkeep:restore",
+    "serve": "serve:serve",
+    "tasks": "serve:tasks",
     "worker": "worker:worker",
 }
 

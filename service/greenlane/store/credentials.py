@@ -26,14 +26,20 @@ class BadToken(Exception):
 
 
 def start_session(db: Session, forge: str, login: str, now: float) -> str:
-    return _issue(db, Credential(kind="session", forge=forge, login=login, name="", read_only=False), now, SESSION_DAYS)
+    return _issue(
+        db, Credential(kind="session", forge=forge, login=login, name="", read_only=False), now, SESSION_DAYS
+    )
 
 
 def end_session(db: Session, secret: str) -> None:
-    db.execute(delete(Credential).where(Credential.kind == "session", Credential.secret_hash == _hash(secret)))
+    db.execute(
+        delete(Credential).where(Credential.kind == "session", Credential.secret_hash == _hash(secret))
+    )
 
 
-def create_token(db: Session, forge: str, login: str, name: str, now: float, *, days: int, read_only: bool) -> str:
+def create_token(
+    db: Session, forge: str, login: str, name: str, now: float, *, days: int, read_only: bool, by: str
+) -> str:
     name = " ".join(name.split())
     if not 1 <= len(name) <= MAX_NAME_CHARS or not name.isprintable():
         raise BadToken(f"A token needs a name of 1 to {MAX_NAME_CHARS} printable characters.")
@@ -41,8 +47,10 @@ def create_token(db: Session, forge: str, login: str, name: str, now: float, *, 
         raise BadToken(f"A token lasts from 1 to {MAX_TOKEN_DAYS} days.")
     if len(tokens(db, now, (forge, login))) >= MAX_TOKENS:
         raise BadToken(f"{login} has {MAX_TOKENS} tokens, which is the limit. Revoke one first.")
-    audit.record(db, now, login, "create-api-token", name)
-    return _issue(db, Credential(kind="token", forge=forge, login=login, name=name, read_only=read_only), now, days)
+    audit.record(db, now, by, "create-api-token", f"{name}, of {login}")
+    return _issue(
+        db, Credential(kind="token", forge=forge, login=login, name=name, read_only=read_only), now, days
+    )
 
 
 def revoke_token(db: Session, token: Credential, by: str, now: float) -> None:
@@ -66,7 +74,11 @@ def find(db: Session, kind: Kind, secret: str, now: float) -> Credential | None:
 def _issue(db: Session, credential: Credential, now: float, days: int) -> str:
     db.execute(delete(Credential).where(Credential.expires_at <= now))
     secret = f"greenlane_{credential.kind}_{secrets.token_urlsafe(32)}"
-    credential.secret_hash, credential.created_at, credential.expires_at = _hash(secret), now, now + days * DAY
+    credential.secret_hash, credential.created_at, credential.expires_at = (
+        _hash(secret),
+        now,
+        now + days * DAY,
+    )
     db.add(credential)
     return secret
 

@@ -1,0 +1,1 @@
+"""What the dashboard and the API read. No query here may take longer as history grows."""

@@ -1,0 +1,44 @@
+"""Workers, what runs on them, what waits for them, and where their time went."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, joinedload
+
+from greenlane.store.tables import Attempt, Job, Queued, Tree, Usage, Worker
+from greenlane.store.views.paging import Rows, Slice, after_offset
+
+
+def workers(db: Session, page: Slice) -> Rows[Worker]:
+    query = select(Worker).where(Worker.token_hash.is_not(None)).order_by(Worker.name)
+    return after_offset(db.scalars(query.offset(page.cursor).limit(page.limit + 1)).all(), page)
+
+
+def running(db: Session, worker_ids: Collection[int]) -> dict[int, list[Attempt]]:
+    query = select(Attempt).where(Attempt.state == "running", Attempt.worker_id.in_(worker_ids))
+    query = query.options(joinedload(Attempt.job).joinedload(Job.tree).joinedload(Tree.pull))
+    attempts: dict[int, list[Attempt]] = defaultdict(list)
+    for attempt in sorted(db.scalars(query), key=lambda attempt: attempt.id):
+        attempts[attempt.worker_id].append(attempt)
+    return attempts
+
+
+def queue_by_shape(db: Session, repo_ids: Collection[int]) -> list[tuple[str, int, float | None]]:
+    """Each shape of request, how many jobs have it, and when the oldest was queued."""
+    # The sum makes the planner start from the queue, which is short, and not from the repositories' trees.
+    query = select(Queued.shape, func.count(), func.min(Job.queued_at)).join(Job, Job.id == Queued.job_id + 0)
+    query = query.join(Tree, Tree.id == Job.tree_id + 0).where(Tree.repo_id.in_(repo_ids))
+    return [(shape, jobs, oldest) for shape, jobs, oldest in db.execute(query.group_by(Queued.shape))]
+
+
+def usage(db: Session, repo_ids: Collection[int], first_day: int) -> dict[int, dict[str, float]]:
+    """GPU-seconds by day and outcome."""
+    query = select(Usage.day, Usage.outcome, func.sum(Usage.gpu_seconds))
+    query = query.where(Usage.day >= first_day, Usage.repo_id.in_(repo_ids)).group_by(
+        Usage.day, Usage.outcome
+    )
+    days: dict[int, dict[str, float]] = defaultdict(dict)
+    for day, outcome, seconds in db.execute(query):
+        days[day][outcome] = seconds
+    return days

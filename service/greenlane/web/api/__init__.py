@@ -1,0 +1,3 @@
+"""The JSON API. The dashboard's pages are drawn from the answers of these same functions."""
+
+PREFIX = "/api/v1"

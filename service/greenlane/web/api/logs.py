@@ -1,0 +1,50 @@
+"""An attempt's log: its bytes, and a search of them."""
+
+import io
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query
+from fastapi.responses import StreamingResponse
+
+from greenlane.store import tables
+from greenlane.store.views import log_lines
+from greenlane.web.access.visit import Visiting
+from greenlane.web.api.jobs import download
+from greenlane.web.api.models import Model
+from greenlane.web.api.paging import MAX_ID, Id, Page, Paging, page_of
+
+router = APIRouter(tags=["logs"])
+
+Needle = Annotated[str, Query(min_length=1, max_length=log_lines.MAX_NEEDLE_CHARS)]
+
+
+class Match(Model):
+    line: int
+    text: str
+
+
+@router.get("/attempts/{attempt_id}/log", response_class=StreamingResponse)
+def download_log(
+    visit: Visiting, attempt_id: Id, offset: Annotated[int, Query(ge=0, le=MAX_ID)] = 0
+) -> StreamingResponse:
+    """The bytes from `offset` on. More may come while the header `X-Attempt-State` says `running`."""
+    # The state is read first, so that the log of an attempt that is said to be over is complete.
+    with visit.reading(tables.Attempt, attempt_id) as (_, attempt):
+        state, had_log = attempt.state, attempt.log_size > 0
+        name = re.sub(r"[^\w.=-]+", "_", attempt.job.name) + f"-attempt-{attempt.number}.log"
+    size = visit.ctx.logs.size(attempt_id)
+    if had_log and not size:
+        raise HTTPException(410, "This log is no longer kept.")
+    stream = visit.ctx.logs.open(attempt_id, offset, size) if offset < size else io.BytesIO()
+    response = download(stream, name, max(0, size - offset), "text/plain")
+    response.headers["X-Attempt-State"] = state
+    return response
+
+
+@router.get("/attempts/{attempt_id}/log/search")
+def search_log(visit: Visiting, attempt_id: Id, text: Needle, page: Paging) -> Page[Match]:
+    """Lines that hold `text`, whatever its case and colours. In a very large log, a page may be empty yet have a next."""
+    visit.admit(tables.Attempt, attempt_id)
+    found = log_lines.search(visit.ctx.logs, attempt_id, text, page)
+    return page_of(found, lambda line: Match(line=line.number, text=line.text))

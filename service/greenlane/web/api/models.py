@@ -1,0 +1,175 @@
+"""What several of the API's answers have in common."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy.orm import Session
+
+from greenlane.core.states import ACTIVE
+from greenlane.ops import ledger, problems, queue
+from greenlane.store import tables
+from greenlane.store.views import jobs as job_views
+
+RunState = Literal["running", "passed", "failed", "error", "aborted"]
+Outcome = Literal["failed", "flaky", "passed", "skipped"]
+
+MAX_PROBLEMS = 50
+MAX_FAILURES_OF_PROBLEM = 20
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    @classmethod
+    def of(cls, row: object, **given: Any) -> Self:
+        """Takes each field that is not given from the row's attribute of the same name."""
+        return cls(**{name: getattr(row, name) for name in cls.model_fields if name not in given}, **given)
+
+
+class Commit(Model):
+    """What was tested: a pull request's head merged into its base, or a commit of a branch."""
+
+    repo: str
+    pull: int | None
+    branch: str
+    head_sha: str
+    base_branch: str
+    base_sha: str
+    url: str | None
+    trusted: bool
+
+
+class Status(Model):
+    """The commit's verdict, over all its runs."""
+
+    state: str
+    description: str
+    missing: list[str]
+    failing: list[str]
+    running: list[str]
+    command: str | None
+    """The comment that runs what is missing or failing."""
+
+
+class Attempt(Model):
+    id: int
+    number: int
+    state: str
+    reason: str | None
+    worker: str
+    gpus: list[int]
+    started_at: datetime
+    finished_at: datetime | None
+    peak_gpu_memory_mib: int | None
+    gpu_utilisation: float | None
+
+
+class Job(Model):
+    id: int
+    name: str
+    state: str
+    reason: str | None
+    why_waiting: str | None
+    reused: bool
+    """It had passed before the run that lists it began."""
+    template: str
+    """The name in the pipeline file, which a matrix's jobs and a job's shards have in common."""
+    matrix: dict[str, str]
+    shard: int | None
+    gpu_type: str | None
+    gpu_count: int
+    on_cpu: bool
+    passed: int
+    failed: int
+    flaky: int
+    skipped: int
+    waived: int
+    notes: list[str]
+    seconds: float
+    gpu_seconds: float
+    created_at: datetime
+    queued_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    attempts: list[Attempt]
+
+
+class Failure(Model):
+    job_id: int
+    attempt_id: int
+    test_id: int | None
+    node_id: str | None
+    category: str
+    summary: str
+    advice: str
+    excerpt: str
+    blame: str
+    why: str
+    """The evidence for the blame."""
+    blocks: bool
+    path: str | None
+    line: int | None
+    log_line: int | None
+
+
+class Problem(Model):
+    """Failures with one cause."""
+
+    blame: str
+    blocks: bool
+    traits: str
+    """What the failing cases have in common that the passing ones lack."""
+    first: Failure
+    count: int
+    failures: list[Failure] = Field(description=f"The first {MAX_FAILURES_OF_PROBLEM}.")
+
+
+def commit_url(repo: tables.Repo, sha: str) -> str | None:
+    return f"{repo.url}/commit/{sha}" if repo.url and repo.forge != "local" else None
+
+
+def commit_of(tree: tables.Tree) -> Commit:
+    url = commit_url(tree.repo, tree.head_sha)
+    return Commit.of(tree, repo=tree.repo.name, pull=tree.pull.number if tree.pull else None, url=url)
+
+
+def status_of(db: Session, tree: tables.Tree) -> Status:
+    return Status.of(ledger.status(db, tree))
+
+
+def jobs_of(
+    db: Session, jobs: list[tables.Job], now: float, reused: frozenset[int] = frozenset()
+) -> list[Job]:
+    attempts = job_views.attempts(db, [job.id for job in jobs])
+    return [
+        Job.of(
+            job,
+            why_waiting=queue.why_waiting(db, job, now)
+            if job.state in ACTIVE and job.state != "running"
+            else None,
+            reused=job.id in reused,
+            template=job.spec.template,
+            matrix=job.spec.matrix,
+            shard=job.spec.shard[0] if job.spec.shard else None,
+            gpu_type=job.spec.gpus.type if job.spec.gpus else None,
+            gpu_count=job.spec.gpu_count,
+            attempts=[Attempt.of(attempt, worker=attempt.worker.name) for attempt in attempts[job.id]],
+        )
+        for job in jobs
+    ]
+
+
+def problems_of(db: Session, jobs: list[tables.Job]) -> tuple[list[Problem], int]:
+    """The first problems, and how many there are."""
+    found = problems.of_jobs(db, jobs)
+    shown = [
+        Problem.of(
+            problem,
+            first=Failure.of(problem.first),
+            count=len(problem.failures),
+            failures=[Failure.of(failure) for failure in problem.failures[:MAX_FAILURES_OF_PROBLEM]],
+        )
+        for problem in found[:MAX_PROBLEMS]
+    ]
+    return shown, len(found)

@@ -1,0 +1,56 @@
+"""How to run a job on one's own machine."""
+
+import shlex
+
+from greenlane.core.selection import stage_list_command
+from greenlane.protocol import Step
+from greenlane.store.tables import Job
+from greenlane.web.api.models import Model, Problem
+
+
+class Recipe(Model):
+    """Shell commands for a clone of the repository: `checkout`, then one of the other two."""
+
+    checkout: str
+    with_greenlane: str
+    """It also builds what the job needs, and applies its shard and waives."""
+    by_hand: str
+    failed_tests: str | None
+    """A pytest command for the first test of each problem."""
+    image: str | None
+    needs: list[str]
+    """The jobs whose outputs it uses."""
+    secrets: list[str]
+    """The names of variables that it is given."""
+
+
+def recipe(job: Job, problems: list[Problem]) -> Recipe:
+    tree, spec = job.tree, job.spec
+    merges = tree.kind == "pull" and tree.merge_sha != tree.head_sha
+    checkout = [f"git checkout --detach {tree.head_sha}", *[f"git merge --no-edit {tree.base_sha}"] * merges]
+    if tree.repo.forge != "local":
+        checkout.insert(0, f"git fetch origin {tree.head_sha}" + f" {tree.base_sha}" * merges)
+    base = tree.base_sha if tree.kind == "pull" else "HEAD"
+    by_hand = ['export GREENLANE_REPORTS="$(mktemp -d)"', *_exports(spec.env), *map(_step, spec.steps)]
+    # Other runners' names are not node ids, and a stranger's name must not become an option.
+    tests = [each.first.node_id or "" for each in problems if each.blocks]
+    tests = [test for test in tests if ".py::" in test and test.isprintable() and test[0] not in "-@"]
+    return Recipe.of(
+        spec,
+        checkout="\n".join(checkout),
+        with_greenlane=shlex.join(["greenlane", "run", stage_list_command([job.name]), "--base", base]),
+        by_hand="\n".join(by_hand),
+        failed_tests=shlex.join(["pytest", *tests]) if tests else None,
+    )
+
+
+def _exports(env: dict[str, str]) -> list[str]:
+    return [f"export {shlex.quote(name)}={shlex.quote(value)}" for name, value in env.items()]
+
+
+def _step(step: Step) -> str:
+    script = step.run.strip()
+    if not step.env and "\n" not in script and "cd " not in script:
+        return script
+    # A step's variables and folder end with it.
+    return "\n".join(["(", *_exports(step.env), script, ")"])

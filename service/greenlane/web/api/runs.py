@@ -1,0 +1,144 @@
+"""Runs, and the actions on them."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import PlainTextResponse
+from pydantic import BaseModel, Field, model_validator
+
+from greenlane.forge.interface import Refused, Unavailable
+from greenlane.ops import actions
+from greenlane.store import tables
+from greenlane.store.views import runs as views
+from greenlane.web.access.guard import Changing
+from greenlane.web.access.visit import Visiting, not_found
+from greenlane.web.api import models
+from greenlane.web.api.models import MAX_PROBLEMS, Model, RunState
+from greenlane.web.api.paging import MAX_ID, Id, Number, Page, Paging, Words, page_of
+
+router = APIRouter(tags=["runs"])
+
+ActionName = Literal["rerun-failed", "rerun-job", "rerun-all", "cancel"]
+
+
+class Run(Model):
+    id: int
+    state: RunState
+    reason: str | None
+    replaced_by: int | None
+    title: str
+    author: str
+    branch: str
+    commit: models.Commit
+    trigger: str
+    command: str
+    actor: str
+    created_at: datetime
+    finished_at: datetime | None
+    job_counts: dict[str, int]
+    """How many of its jobs are in each state."""
+
+
+class RunDetail(Run):
+    pull_url: str | None
+    status: models.Status | None
+    """Null for an experiment on the base commit."""
+    notes: list[str]
+    """Markdown: how the change alters its own CI."""
+    problems: list[models.Problem] = Field(description=f"The first {MAX_PROBLEMS}.")
+    problem_count: int
+    jobs: list[models.Job]
+    may_act: bool
+
+
+class Action(BaseModel):
+    action: ActionName
+    job_id: int | None = Field(
+        default=None, ge=0, le=MAX_ID, description="For `rerun-job`, one of the run's jobs."
+    )
+
+    @model_validator(mode="after")
+    def _names_a_job_if_it_must(self) -> Self:
+        if (self.action == "rerun-job") != (self.job_id is not None):
+            raise ValueError("`rerun-job` needs a `job_id`, and no other action takes one")
+        return self
+
+
+class Acted(Model):
+    run_id: int | None
+    """The run that was started, if one was."""
+    message: str
+
+
+@router.get("/runs")
+def list_runs(
+    visit: Visiting,
+    page: Paging,
+    repo: Words = None,
+    pr: Number = None,
+    author: Words = None,
+    branch: Words = None,
+    state: RunState | None = None,
+    experiments: bool = False,
+) -> Page[Run]:
+    """Newest first. `experiments` adds the runs on a base commit that only settle blame."""
+    repos = [visit.repo_named(repo)] if repo else visit.repos
+    wanted = views.RunFilter(pr, author, branch, state, experiments)
+    with visit.ctx.db.read() as db:
+        runs = views.newest(db, [each.id for each in repos], wanted, page)
+        counts = views.job_counts(db, [run.id for run in runs.items])
+        return page_of(
+            runs, lambda run: Run.of(run, commit=models.commit_of(run.tree), job_counts=counts[run.id])
+        )
+
+
+@router.get("/runs/{run_id}")
+def get_run(visit: Visiting, run_id: Id) -> RunDetail:
+    may_act = visit.may_act(visit.admit(tables.Run, run_id).id)
+    with visit.reading(tables.Run, run_id) as (db, run):
+        jobs = [link.job for link in run.links]
+        reused = frozenset(link.job_id for link in run.links if link.reused)
+        problems, problem_count = models.problems_of(db, jobs)
+        return RunDetail.of(
+            run,
+            commit=models.commit_of(run.tree),
+            job_counts=views.job_counts(db, [run.id])[run.id],
+            pull_url=(run.pull and run.pull.url) or None,
+            status=None if run.trigger == "blame" else models.status_of(db, run.tree),
+            notes=run.tree.notes,
+            problems=problems,
+            problem_count=problem_count,
+            jobs=models.jobs_of(db, jobs, visit.ctx.now(), reused),
+            may_act=may_act,
+        )
+
+
+@router.get("/runs/{run_id}/report", response_class=PlainTextResponse)
+def get_report(visit: Visiting, run_id: Id) -> str:
+    """The Markdown that the bot posted. It is written shortly after the run ends."""
+    with visit.reading(tables.Run, run_id) as (_, run):
+        if run.report is None:
+            raise HTTPException(404, "This run has no report yet.")
+        return run.report
+
+
+@router.post("/runs/{run_id}/actions")
+def act_on_run(visit: Changing, run_id: Id, asked: Action) -> Acted:
+    """Reruns or cancels, as the same command in a comment would, and says so on the pull request."""
+    repo = visit.admit(tables.Run, run_id)
+    if visit.visitor and visit.visitor.read_only:
+        raise HTTPException(403, "This API token is read-only.")
+    if visit.visitor is None or not visit.may_act(repo.id):
+        raise HTTPException(403, f"Only people with write permission on {repo.name} can rerun or cancel.")
+    if repo.id not in visit.ctx.repos:
+        raise HTTPException(409, f"{repo.name} is not in this service's settings, so it cannot run its jobs.")
+    with visit.ctx.db.read() as db:
+        if asked.job_id is not None and db.get(tables.RunJob, (run_id, asked.job_id)) is None:
+            raise not_found("job in this run")
+    try:
+        return Acted.of(actions.act(visit.ctx, run_id, asked.action, visit.visitor.login, asked.job_id))
+    except actions.NotAllowed as refusal:
+        raise HTTPException(403, str(refusal)) from None
+    except (Unavailable, Refused) as error:
+        raise HTTPException(502, f"The forge could not be asked, so try again shortly. {error}") from None

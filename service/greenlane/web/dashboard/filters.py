@@ -1,0 +1,103 @@
+"""Turns values into the words that pages show."""
+
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup, escape
+
+_CODE_SPAN = re.compile(r"`([^`\n]+)`")
+
+# Text and code only: no link, image or tag of a stranger's choosing.
+_MARKDOWN = MarkdownIt("zero", {"html": True}).enable(
+    ["backticks", "escape", "entity", "emphasis", "html_inline"]
+)
+_MARKDOWN.add_render_rule(
+    "html_inline",
+    lambda _, tokens, index, *__: (
+        "" if tokens[index].content in ("<code>", "</code>") else escape(tokens[index].content)
+    ),
+)
+
+
+def duration(span: float | timedelta) -> str:
+    seconds = max(0.0, span.total_seconds() if isinstance(span, timedelta) else span)
+    if seconds < 1:
+        return f"{seconds * 1000:.0f}ms" if seconds else "0s"
+    if seconds < 10:
+        return f"{seconds:.1f}".removesuffix(".0") + "s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, days = minutes // 60, minutes // 1440
+    parts = [(days, "d"), (hours % 24, "h"), (minutes % 60, "m"), (rest, "s")]
+    largest = next(index for index, (amount, _) in enumerate(parts) if amount)
+    return " ".join(f"{amount}{unit}" for amount, unit in parts[largest : largest + 2] if amount)
+
+
+def ago(span: timedelta) -> str:
+    for seconds, unit in ((86_400, "day"), (3600, "hour"), (60, "min")):
+        if (amount := int(span.total_seconds() // seconds)) > 0:
+            return f"{amount} min ago" if unit == "min" else f"{counted(amount, unit)} ago"
+    return "just now"
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}" + ("" if amount == 1 else "s")
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10_000 and abs(value) < 1e12 else f"{value:.5g}"
+
+
+def hours(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or not value else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+
+
+def sentence(text: str) -> str:
+    """Reasons are stored as phrases or as sentences."""
+    return text[:1].upper() + text[1:] + ("." if text and text[-1] not in ".!?…" else "")
+
+
+def marked(text: str, needle: str) -> Markup:
+    parts = re.split(f"({re.escape(needle)})", text, flags=re.IGNORECASE)
+    return Markup().join(
+        Markup("<mark>%s</mark>") % part if index % 2 else part for index, part in enumerate(parts)
+    )
+
+
+def with_code(text: str) -> Markup:
+    """Plain text in which backticks mark code."""
+    return Markup(_CODE_SPAN.sub(r"<code>\1</code>", str(escape(text))))
+
+
+def markdown(text: str) -> Markup:
+    return Markup(_MARKDOWN.renderInline(text))
+
+
+def breakable(name: str) -> Markup:
+    """A node id that wraps at its joints."""
+    return Markup("<wbr>").join(re.split(r"(?<=/)|(?<=::)|(?=\[)", name))
+
+
+def web_address(url: str | None) -> str | None:
+    """None unless it is safe to link to."""
+    return url if url and url.lower().startswith(("https://", "http://")) else None
+
+
+ALL: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (
+        duration,
+        ago,
+        counted,
+        number,
+        hours,
+        sentence,
+        marked,
+        with_code,
+        markdown,
+        breakable,
+        web_address,
+    )
+}

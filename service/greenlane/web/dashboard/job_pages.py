@@ -1,0 +1,137 @@
+"""One job: its log, tests, artifacts, and how to reproduce it."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from greenlane.store import tables
+from greenlane.store.views import jobs as views
+from greenlane.store.views import log_lines
+from greenlane.store.views.paging import Slice
+from greenlane.web.access.visit import Visit, Visiting, not_found
+from greenlane.web.api import jobs, logs
+from greenlane.web.api.models import Attempt, Outcome
+from greenlane.web.api.paging import MAX_ID, Cursor, Id, Number, Words
+from greenlane.web.dashboard import log_window
+from greenlane.web.dashboard.rendering import render
+
+router = APIRouter()
+
+ROWS_ON_A_PAGE = 100
+MAX_STEPS = 200
+
+LineNumber = Annotated[int, Field(ge=1, le=MAX_ID)]
+Search = Annotated[str, Query(max_length=log_lines.MAX_NEEDLE_CHARS)]
+
+
+@router.get("/jobs/{job_id}")
+def log_page(
+    visit: Visiting,
+    job_id: Id,
+    attempt: Number = None,
+    line: LineNumber | Literal["end"] | None = None,
+    q: Search = "",
+    cursor: Cursor = None,
+) -> Response:
+    job = jobs.get_job(visit, job_id)
+    shown = _attempt(job, attempt, at_evidence=True)
+    if shown is None:
+        return render(visit, "job_log.html", job=job, attempt=None)
+    if line == "end":
+        line = None
+    elif line is None and shown.state != "running":
+        with visit.ctx.db.read() as db:
+            line = next(iter(views.evidence_lines(db, shown.id)), None)
+    first = log_window.first_line(visit.ctx.logs, shown.id, line)
+    matches = logs.search_log(visit, shown.id, q, Slice(ROWS_ON_A_PAGE, cursor)) if q else None
+    window = _window(visit, shown.id, first, MAX_ID)
+    return render(
+        visit,
+        "job_log.html",
+        job=job,
+        attempt=shown,
+        line=line,
+        q=q,
+        cursor=cursor,
+        matches=matches,
+        follow=False,
+        **window,
+    )
+
+
+@router.get("/jobs/{job_id}/summary")
+def summary_part(visit: Visiting, job_id: Id) -> Response:
+    return render(visit, "job.html", job=jobs.get_job(visit, job_id))
+
+
+@router.get("/attempts/{attempt_id}/lines")
+def lines_part(
+    visit: Visiting, attempt_id: Id, first: LineNumber, last: Number = None, follow: bool = False
+) -> Response:
+    """Earlier lines if `last` is given, and later ones if not."""
+    window = _window(visit, attempt_id, first, last or MAX_ID)
+    return render(
+        visit, "parts/log_lines.html", earlier=last is not None, later=last is None, follow=follow, **window
+    )
+
+
+@router.get("/attempts/{attempt_id}/search")
+def search_part(visit: Visiting, attempt_id: Id, q: Search = "", cursor: Cursor = None) -> Response:
+    with visit.reading(tables.Attempt, attempt_id) as (_, attempt):
+        source = attempt
+    matches = logs.search_log(visit, attempt_id, q, Slice(ROWS_ON_A_PAGE, cursor)) if q else None
+    return render(visit, "parts/log_matches.html", source=source, q=q, cursor=cursor, matches=matches)
+
+
+@router.get("/attempts/{attempt_id}/steps")
+def steps_part(visit: Visiting, attempt_id: Id) -> Response:
+    with visit.reading(tables.Attempt, attempt_id) as (_, attempt):
+        source = attempt
+    found = log_lines.search(
+        visit.ctx.logs, attempt_id, log_window.STEP_MARK, Slice(MAX_STEPS), at_start=True
+    )
+    steps = {line.number: line.text[len(log_window.STEP_MARK) :] for line in found.items}
+    return render(visit, "parts/log_steps.html", source=source, steps=steps, is_cut=found.next is not None)
+
+
+@router.get("/jobs/{job_id}/tests")
+def tests_page(
+    visit: Visiting, job_id: Id, outcome: Outcome | None = None, q: Words = None, cursor: Cursor = None
+) -> Response:
+    results = jobs.list_results(visit, job_id, Slice(ROWS_ON_A_PAGE, cursor), outcome, q and q.strip())
+    job = jobs.get_job(visit, job_id)
+    return render(visit, "job_tests.html", job=job, results=results, outcome=outcome, q=q, cursor=cursor)
+
+
+@router.get("/jobs/{job_id}/artifacts")
+def artifacts_page(visit: Visiting, job_id: Id, attempt: Number = None, cursor: Cursor = None) -> Response:
+    job = jobs.get_job(visit, job_id)
+    shown = _attempt(job, attempt, at_evidence=False)
+    artifacts = shown and jobs.list_artifacts(visit, shown.id, Slice(ROWS_ON_A_PAGE, cursor))
+    return render(visit, "job_artifacts.html", job=job, attempt=shown, artifacts=artifacts, cursor=cursor)
+
+
+@router.get("/jobs/{job_id}/reproduce")
+def reproduce_page(visit: Visiting, job_id: Id) -> Response:
+    return render(visit, "job_reproduce.html", job=jobs.get_job(visit, job_id))
+
+
+def _attempt(job: jobs.JobDetail, wanted: int | None, *, at_evidence: bool) -> Attempt | None:
+    if wanted is None and at_evidence and job.problems and job.state in ("failed", "error"):
+        wanted = job.problems[0].first.attempt_id
+    if wanted is None:
+        return job.attempts[-1] if job.attempts else None
+    for attempt in job.attempts:
+        if attempt.id == wanted:
+            return attempt
+    raise not_found("attempt of this job")
+
+
+def _window(visit: Visit, attempt_id: int, first: int, last: int) -> dict[str, Any]:
+    with visit.reading(tables.Attempt, attempt_id) as (db, attempt):
+        source, evidence = attempt, set(views.evidence_lines(db, attempt_id))
+    window = log_window.read(
+        visit.ctx.logs, attempt_id, first, last, evidence, growing=source.state == "running"
+    )
+    return {"source": source, "window": window, "window_lines": log_window.LINES}

@@ -1,0 +1,96 @@
+"""Signing in through a forge, and out again."""
+
+import hmac
+import re
+import secrets
+from typing import Annotated
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import RedirectResponse
+
+from greenlane.forge.interface import Refused, Unavailable
+from greenlane.forge.oauth import OAuth
+from greenlane.settings import GiteaSettings, GitHubSettings, Settings
+from greenlane.store import audit, credentials
+from greenlane.web.access.guard import Changing
+from greenlane.web.access.visit import Visit, Visiting
+from greenlane.web.dashboard.rendering import redirect, render, set_cookie
+
+router = APIRouter(prefix="/auth")
+
+SECONDS_TO_SIGN_IN = 900
+MAX_PATH_CHARS = 700
+
+# Browsers read `//host` and `/\host` as another site, and skip tabs and newlines while they do.
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+
+
+@router.get("/login")
+def begin(
+    visit: Visiting, forge: str | None = None, back: Annotated[str, Query(alias="next")] = "/"
+) -> Response:
+    if not visit.ctx.settings.has_forge:
+        return redirect(visit, "/")
+    forges = _forges(visit.ctx.settings)
+    forge = next(iter(forges)) if len(forges) == 1 else forge
+    if forge not in forges:
+        return render(visit, "sign_in.html", forges=list(forges))
+    state, verifier = secrets.token_urlsafe(32), secrets.token_urlsafe(48)
+    back = back.removeprefix(visit.site.root)
+    kept = {"forge": forge, "state": state, "verifier": verifier, "back": back[:MAX_PATH_CHARS]}
+    response = RedirectResponse(OAuth(forges[forge]).authorize_url(_callback(visit), state, verifier), 303)
+    set_cookie(visit, response, "sign_in", quote(urlencode(kept), safe=""), SECONDS_TO_SIGN_IN)
+    return response
+
+
+@router.get("/callback")
+def finish(visit: Visiting, code: str = "", state: str = "") -> Response:
+    kept = dict(parse_qsl(unquote(visit.request.cookies.get(visit.site.cookie_name("sign_in"), ""))))
+    section = _forges(visit.ctx.settings).get(kept.get("forge", ""))
+    if not (section and state and hmac.compare_digest(state.encode(), kept.get("state", "").encode())):
+        where = visit.ctx.settings.url
+        raise HTTPException(400, f"This sign-in took too long, or did not begin in this browser at {where}.")
+    if not code:
+        raise HTTPException(401, "The forge did not allow the sign-in.")
+    try:
+        login = OAuth(section).login(code, _callback(visit), kept.get("verifier", ""))
+    except Refused as error:
+        raise HTTPException(401, str(error)) from None
+    except Unavailable as error:
+        raise HTTPException(502, f"The forge did not answer, so try again shortly. {error}") from None
+    with visit.ctx.db.write() as db:
+        credentials.end_session(db, _session_secret(visit))
+        secret = credentials.start_session(db, kept["forge"], login, visit.ctx.now())
+        audit.record(db, visit.ctx.now(), login, "sign-in", kept["forge"])
+    back = kept.get("back", "")
+    response = redirect(visit, back if _OWN_PAGE.fullmatch(back) else "/")
+    set_cookie(visit, response, "session", secret, credentials.SESSION_DAYS * credentials.DAY)
+    set_cookie(visit, response, "sign_in", "", seconds=0)
+    return response
+
+
+@router.post("/logout")
+def sign_out(visit: Changing) -> Response:
+    with visit.ctx.db.write() as db:
+        credentials.end_session(db, _session_secret(visit))
+    response = redirect(visit, "/")
+    set_cookie(visit, response, "session", "", seconds=0)
+    return response
+
+
+def _forges(settings: Settings) -> dict[str, GitHubSettings | GiteaSettings]:
+    """Those that people can sign in with."""
+    sections: dict[str, GitHubSettings | GiteaSettings | None] = {
+        "github": settings.github,
+        "gitea": settings.gitea,
+    }
+    return {name: each for name, each in sections.items() if each and each.client_id and each.client_secret}
+
+
+def _callback(visit: Visit) -> str:
+    return f"{visit.ctx.settings.url}/auth/callback"
+
+
+def _session_secret(visit: Visit) -> str:
+    return visit.request.cookies.get(visit.site.cookie_name("session"), "")

@@ -1,0 +1,58 @@
+"""The dashboard and the JSON API, as one application behind the service's other routes."""
+
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from greenlane.ops.context import Context
+from greenlane.web.access.guard import Guard
+from greenlane.web.access.roles import Roles
+from greenlane.web.access.visit import Site
+from greenlane.web.api import PREFIX, account, fleet, jobs, logs, pulls, runs, tests
+from greenlane.web.dashboard import (
+    fleet_page,
+    job_pages,
+    ranking_pages,
+    rendering,
+    run_pages,
+    sign_in,
+    token_pages,
+)
+
+
+def mount(app: FastAPI, ctx: Context) -> None:
+    """Serves whatever none of `app`'s own routes match, so those pay nothing for our guards."""
+    site = FastAPI(
+        title="greenlane",
+        summary="Runs, jobs, logs, tests and the fleet.",
+        version=version("greenlane"),
+        openapi_url=f"{PREFIX}/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse_input},
+    )
+    site.state.site = Site(ctx, Roles(ctx))
+    token = Depends(HTTPBearer(auto_error=False, description="An API token. Public repositories need none."))
+    for part in (account, runs, pulls, jobs, logs, tests, fleet):
+        site.include_router(part.router, prefix=PREFIX, dependencies=[token])
+    for pages in (run_pages, job_pages, ranking_pages, fleet_page, sign_in, token_pages):
+        site.include_router(pages.router, include_in_schema=False)
+    site.mount("/static", rendering.static_files())
+    site.add_middleware(Guard, settings=ctx.settings)
+    app.router.default = site
+
+
+def _refuse(request: Request, error: HTTPException) -> Response:
+    if request.url.path.startswith(PREFIX) or "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+    return rendering.refusal(request, error.status_code, error.detail)
+
+
+def _refuse_input(request: Request, error: RequestValidationError) -> Response:
+    causes = [f"`{each['loc'][-1]}`: {each['msg'].removeprefix('Value error, ')}." for each in error.errors()]
+    return _refuse(request, HTTPException(422, " ".join(causes)))
