@@ -89,9 +89,7 @@ def _by_words(words: Sequence[str], pipeline: Pipeline) -> list[JobSpec]:
         chosen = [job for job in chosen if tags & _folded(job.tags)]
     if not chosen:
         tagged = " and ".join(f"one of {listed(tags)}" if len(tags) > 1 else listed(tags) for tags in wanted)
-        raise Misread(
-            f"No pre-merge or manual job has {tagged or 'been defined'}. `/bot help` lists the jobs."
-        )
+        raise Misread(f"No pre-merge or manual job has {tagged or 'been defined'}. See `/bot help`.")
     return chosen
 
 

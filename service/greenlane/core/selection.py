@@ -9,7 +9,7 @@ from greenlane.core.pipeline.spec import Names
 
 
 def required(pipeline: Pipeline, changed: Sequence[str] | None) -> tuple[str, ...]:
-    """What a plain `/bot run` chooses. If the changed files are not known, every `paths` counts as touched."""
+    """What a plain `/bot run` chooses. If the changes are not known, all `paths` count as touched."""
     return with_needs(pipeline, called_for(pipeline, changed))
 
 

@@ -46,8 +46,8 @@ class Node:
         """The node there, or the last one on the way that exists."""
         node = self
         for part in location:
-            if isinstance(node.value, dict) and isinstance(part, str) and part in node.value:
-                node = node.value[part]
+            if isinstance(node.value, dict):
+                node = node.value.get(str(part), node)
             elif isinstance(node.value, list) and isinstance(part, int) and part < len(node.value):
                 node = node.value[part]
         return node

@@ -9,6 +9,7 @@ from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
 
 from greenlane import protocol
+from greenlane.core import wording
 from greenlane.core.pipeline import written
 from greenlane.core.pipeline.document import MAX_WEIGHT, Node, PipelineError, read
 from greenlane.core.pipeline.spec import JobSpec, Names, Pipeline
@@ -21,6 +22,7 @@ MAX_NEEDS = 50_000
 MAX_NAME_PATTERNS = 200
 MAX_NAME_CHARS = 200
 STEP_NAME_CHARS = 80
+ENTER_VENV = '. "$GREENLANE_TMP/venv/bin/activate" || exit'
 
 _PLACEHOLDER = re.compile(r"\$\{\{([^{}]*)\}\}")
 # A command could not name such a job.
@@ -115,7 +117,6 @@ class _Expansion:
         self.taken[name.casefold()] = line
 
     def _spec(self, job: written.Job, name: str, template: str, matrix: dict[str, str]) -> JobSpec:
-        steps = job.steps or [written.Step(run=job.run or "")]
         return JobSpec(
             **job.model_dump(include=set(JobSpec.model_fields) - {"matrix", "env", "steps", "waives"}),
             name=name,
@@ -123,10 +124,7 @@ class _Expansion:
             template=template,
             matrix=matrix,
             env=self.settings.env | job.env,
-            steps=[
-                protocol.Step(name=step.name or _step_name(step.run), **step.model_dump(exclude={"name"}))
-                for step in steps
-            ],
+            steps=_steps(job),
             waives=job.waives or self.settings.waives,
         )
 
@@ -203,6 +201,18 @@ def _shards(job: JobSpec, count: int | None) -> Iterator[JobSpec]:
         return
     for index in range(1, count + 1):
         yield job.model_copy(update={"name": f"{job.name}-{index}", "shard": (index, count)})
+
+
+def _steps(job: written.Job) -> list[protocol.Step]:
+    steps = [
+        protocol.Step(name=step.name or _step_name(step.run), **step.model_dump(exclude={"name"}))
+        for step in job.steps or [written.Step(run=job.run or "")]
+    ]
+    if not job.venv:
+        return steps
+    # Each step enters it, since only the step's own shell knows the PATH of a container.
+    inside = [step.model_copy(update={"run": f"{ENTER_VENV}\n{step.run}"}) for step in steps]
+    return [protocol.Step(name="Make a Python environment", run=wording.source("venv.sh")), *inside]
 
 
 def _step_name(script: str) -> str:

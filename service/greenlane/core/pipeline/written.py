@@ -1,5 +1,7 @@
 """The keys of the pipeline file, as people write them. The published JSON Schema is made from these."""
 
+# ruff: noqa: RUF012 (it cannot tell that a Section is a pydantic model, which copies its defaults)
+
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WithJsonSchema, model_validator
@@ -63,7 +65,7 @@ class Matrix(Section):
     """A job's `matrix` and `exclude`, which are read before the rest is filled in."""
 
     matrix: dict[Word, Annotated[Many[Annotated[Text, Field(max_length=1000)]], Field(min_length=1)]] = {}
-    """One job for each combination. `${{ name }}` stands for a value, in the job's name and anywhere in it."""
+    """One job for each combination. `${{ name }}` stands for a value, in the job's name and keys."""
     exclude: Annotated[list[dict[str, Text]], Field(max_length=100)] = []
     """Combinations of the matrix to leave out."""
 
@@ -84,6 +86,8 @@ class Job(Matrix):
     gpus: Gpus | None = None
     nodes: Count = 1
     image: values.Image | None = None
+    venv: bool = False
+    """Run the steps in a Python environment of their own, which sees the packages already installed."""
     env: Env = {}
     secrets: Many[values.Variable] = []
     """Names of the repository's secrets, given as variables to trusted runs."""
