@@ -105,7 +105,12 @@ class Settings(BaseSettings):
 
     @property
     def url(self) -> str:
-        return (self.public_url or f"http://{self.host}:{self.port}").rstrip("/")
+        return (self.public_url or self.address).rstrip("/")
+
+    @property
+    def address(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"http://{host}:{self.port}"
 
     @property
     def has_forge(self) -> bool:
@@ -140,13 +145,18 @@ def default_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "greenlane"
 
 
+def locate(home: Path | None = None, config: Path | None = None) -> Path:
+    """Where the settings file is, or would be."""
+    if named := config or os.environ.get("GREENLANE_CONFIG"):
+        return Path(named)
+    return (home or Path(os.environ.get("GREENLANE_HOME") or default_home())) / FILE_NAME
+
+
 def load(home: Path | None = None, config: Path | None = None, **flags: Any) -> Settings:
     """Reads `config`, or else the home's own file if it has one. Flags that are None were not given."""
-    if config is None and (named := os.environ.get("GREENLANE_CONFIG")):
-        config = Path(named)
-    path = config or (home or Path(os.environ.get("GREENLANE_HOME") or default_home())) / FILE_NAME
+    path, named = locate(home, config), config or os.environ.get("GREENLANE_CONFIG")
     try:
-        settings = Settings(**(_read(path) if config or path.exists() else {}))
+        settings = Settings(**(_read(path) if named or path.exists() else {}))
     except ValidationError as error:
         raise BadSettings("\n".join(f"{path}: {_explain(each)}" for each in error.errors())) from None
     except SettingsError as error:

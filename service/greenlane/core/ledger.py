@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from greenlane.core.selection import stage_list_command
-from greenlane.core.states import ACTIVE, BROKEN
+from greenlane.core.states import ACTIVE, BROKEN, UNFINISHED
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Entry:
     name: str
     state: str
     counts: bool = True
+    id: int = 0
 
 
 @dataclass(frozen=True)
@@ -26,29 +27,26 @@ class CommitStatus:
     """What to comment next."""
 
 
-def standing(entries: Iterable[Entry]) -> dict[str, str]:
-    """The state that counts for each job, from all its entries on one tree, oldest first."""
-    states: dict[str, str] = {}
+def counting(entries: Iterable[Entry]) -> dict[str, Entry]:
+    """The entry that counts for each job, from all its entries on one tree, oldest first."""
+    found: dict[str, Entry] = {}
     for entry in entries:
+        before = found[entry.name].state if entry.name in found else None
         if not entry.counts:
             # Chosen tests cannot complete a job, but a real failure among them stands.
-            if entry.state == "failed" and states.get(entry.name) not in ACTIVE:
-                states[entry.name] = "failed"
-        elif entry.state in ("aborted", "skipped"):
-            states.setdefault(
-                entry.name, entry.state
-            )  # Stopping a rerun neither erases a failure nor a pass.
-        else:
-            states[entry.name] = entry.state
-    return states
+            if entry.state == "failed" and before not in ACTIVE:
+                found[entry.name] = entry
+        elif entry.state not in UNFINISHED or before in (None, *UNFINISHED):
+            found[entry.name] = entry  # Stopping a rerun erases neither a failure nor a pass.
+    return found
 
 
 def commit_status(required: Sequence[str], entries: Sequence[Entry]) -> CommitStatus:
     """Partial runs add up. A job that is not required blocks only once it has failed, and until it passes."""
-    states = standing(entries)
+    states = {name: entry.state for name, entry in counting(entries).items()}
     failing = tuple(name for name, state in states.items() if state in BROKEN)
     running = tuple(name for name, state in states.items() if state in ACTIVE)
-    missing = tuple(name for name in required if states.get(name, "aborted") in ("aborted", "skipped"))
+    missing = tuple(name for name in required if states.get(name, "aborted") in UNFINISHED)
     if failing:
         return CommitStatus(
             "failure",
@@ -68,8 +66,10 @@ def commit_status(required: Sequence[str], entries: Sequence[Entry]) -> CommitSt
         return CommitStatus(
             "pending", f"Missing: {_some(missing)}. Comment {short}", missing, command=command
         )
+    if "passed" not in states.values():
+        return CommitStatus("pending", "No job has passed on this commit")
     if not required:
-        return CommitStatus("success", "This change requires no job")
+        return CommitStatus("success", "Every job that ran has passed")
     return CommitStatus(
         "success", f"All {len(required)} required jobs passed" if required[1:] else "The required job passed"
     )

@@ -20,6 +20,15 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class Policy(Frozen):
+    """What the pipeline file says of all its jobs."""
+
+    budget_minutes: float = 0
+    tolerates_base: bool = False
+    max_age: float = 0
+    rules: list[dict[str, str]] = []
+
+
 class Carried(Frozen):
     """What a rerun takes over from earlier tries."""
 

@@ -9,3 +9,4 @@ did not pass.
 
 ACTIVE = ("waiting", "queued", "running", "judging")
 BROKEN = ("failed", "error")
+UNFINISHED = ("aborted", "skipped")

@@ -4,12 +4,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from uuid import uuid4
 
 from sqlalchemy import Engine, create_engine, event, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
+from greenlane.settings import Settings
+
 _WRITE_LOCK = text("SELECT pg_advisory_xact_lock(7165064483209180463)")
+CHANNEL = "greenlane"
+_NOTIFY = text(f"SELECT pg_notify('{CHANNEL}', :payload)")
+_MOST_NEWS = 300
+"""A notification holds 8,000 bytes."""
 
 Listener = Callable[[set[tuple[str, int]]], None]
 
@@ -20,6 +27,7 @@ class Database:
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         self.listeners: list[Listener] = []
         """Each is given what a transaction announced, once it has committed."""
+        self.name = uuid4().hex
         self._writer = threading.Lock()
         snapshot = {} if self.is_sqlite else {"isolation_level": "REPEATABLE READ"}
         self._reading = self.engine.execution_options(**snapshot)
@@ -44,13 +52,25 @@ class Database:
             else:
                 db.execute(_WRITE_LOCK)
             yield db
+            if (news := db.info.get("news")) and not self.is_sqlite:
+                items = [f"{topic}:{subject}" for topic, subject in sorted(news) if topic != "run"]
+                db.execute(_NOTIFY, {"payload": " ".join([self.name, *items[:_MOST_NEWS]])})
             db.commit()
-        if news := db.info.get("news"):
-            for listener in self.listeners:
-                listener(news)
+        if news:
+            self.tell(news)
+
+    def tell(self, news: set[tuple[str, int]]) -> None:
+        for listener in self.listeners:
+            listener(news)
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+def open_database(settings: Settings) -> Database:
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    url = settings.database_url
+    return Database(url.get_secret_value() if url else f"sqlite:///{settings.home / 'greenlane.db'}")
 
 
 def announce(db: Session, topic: str, subject: int = 0) -> None:

@@ -89,8 +89,14 @@ class Evidence:
     """Everything that the base commit's rounds of one job have shown."""
 
     def __init__(
-        self, rounds: Iterable[tuple[Trial, Observed]], *, job_timeout: float, whole_job_passed: bool
+        self,
+        rounds: Iterable[tuple[Trial, Observed]],
+        *,
+        job_timeout: float,
+        whole_job_passed: bool,
+        lacks_job: bool = False,
     ) -> None:
+        self._lacks_job = lacks_job
         self._whole_job_passed = whole_job_passed
         self._results: dict[str, list[tuple[Purpose, int, str, Seen]]] = defaultdict(list)
         self._steps: dict[int, list[str | None]] = defaultdict(list)
@@ -122,6 +128,8 @@ class Evidence:
             self._looked_for.update(test for pick in anywhere for test in pick.tests)
 
     def answer(self, suspect: Suspect) -> Answer | None:
+        if self._lacks_job:
+            return Answer("absent")
         if not suspect.key.id:
             runs = self._steps.get(suspect.key.step)
             return _tally(suspect, runs) if runs else None

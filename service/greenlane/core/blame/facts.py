@@ -36,6 +36,7 @@ class Cause(Frozen):
     machine: bool = False
     path: str | None = None
     line: int | None = None
+    log_line: int | None = None
     log_offset: int | None = None
 
 

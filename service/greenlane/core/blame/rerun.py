@@ -18,11 +18,11 @@ def carry(
             again.add(suspect.key)
         elif suspect.key in blocking and suspect.standing in ("order", "passed-again"):
             again.update(suspect.key._replace(id=neighbour) for neighbour in suspect.neighbours)
-    done = {
-        key: test
-        for key, test in outcome.tests.items()
-        if key not in again and key[:2] not in outcome.unexplained and key.invocation not in reports
-    }
+    # A script may fail for what its passing tests did, so such a step runs again in full.
+    whole = {key.step for key in blocking if not key.id}
+    unsure = {key[:2] for key in outcome.tests if key.step in whole or key.invocation in reports}
+    unsure |= outcome.unexplained
+    done = {key: test for key, test in outcome.tests.items() if key not in again and key[:2] not in unsure}
     before = [
         TestKey(pick.step or 0, pick.invocation or "", test) for pick in earlier.done for test in pick.tests
     ]

@@ -109,7 +109,9 @@ class Run(Base):
     command: Mapped[str]
     actor: Mapped[str]
     author: Mapped[str]
-    author_lower: Mapped[str] = mapped_column(default=lambda row: row.get_current_parameters()["author"].lower())
+    author_lower: Mapped[str] = mapped_column(
+        default=lambda row: row.get_current_parameters()["author"].lower()
+    )
     branch: Mapped[str]
     title: Mapped[str]
     state: Mapped[str] = mapped_column(default="running")
@@ -126,7 +128,9 @@ class Run(Base):
     repo: Mapped[Repo] = relationship()
     pull: Mapped[Pull | None] = relationship()
     tree: Mapped[Tree] = relationship()
-    links: Mapped[list["RunJob"]] = relationship(back_populates="run", order_by="RunJob.position", passive_deletes=True)
+    links: Mapped[list["RunJob"]] = relationship(
+        back_populates="run", order_by="RunJob.position", passive_deletes=True
+    )
 
 
 class Job(Base):
@@ -184,7 +188,9 @@ class RunJob(Base):
     __tablename__ = "run_jobs"
 
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
-    job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True, index=True)
+    job_id: Mapped[int] = mapped_column(
+        ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
     position: Mapped[int]
     reused: Mapped[bool] = mapped_column(default=False)
     """It had passed before this run began."""

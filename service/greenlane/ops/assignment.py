@@ -1,0 +1,102 @@
+"""Everything that a worker is told about an attempt."""
+
+import os
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from greenlane import protocol
+from greenlane.core.options import JobOptions
+from greenlane.ops.context import Context
+from greenlane.store.tables import Artifact, Attempt, Job, RoundRow, Split
+
+DEBUG_SECONDS = 2 * 3600
+
+
+def assignment(ctx: Context, db: Session, attempt: Attempt) -> protocol.Assignment:
+    job = attempt.job
+    spec, tree, options = job.spec, job.tree, JobOptions(**job.options)
+    source = protocol.Source(repository=tree.repo.name, commit=tree.merge_sha)
+    return protocol.Assignment(
+        attempt=attempt.id,
+        token=attempt.token,
+        job=job.name,
+        repository=tree.repo.name,
+        trusted=tree.trusted,
+        cache_scope="base" if tree.kind == "branch" else "pull",
+        source=source if spec.checkout else None,
+        gpus=attempt.gpus,
+        nodes=spec.nodes if attempt.gpus or not spec.gpus else 1,
+        image=spec.image,
+        env={**_facts(attempt), **spec.env},
+        secrets=secrets_for(ctx, job),
+        steps=spec.steps,
+        silence_timeout=spec.silence_timeout,
+        inputs=_inputs(db, job),
+        outputs=spec.outputs,
+        artifacts=spec.artifacts,
+        caches=spec.caches,
+        tests=protocol.TestPlan(
+            shard=_shard(db, job, options),
+            durations_file=spec.durations,
+            waives=spec.waives,
+            only_waived=spec.only_waived,
+            test_db=spec.test_db,
+            first=options.first,
+            test_timeout=spec.test_timeout,
+            verbose=options.verbose,
+        ),
+        keep_workspace=DEBUG_SECONDS if options.debug else 0,
+        round=db.get_one(RoundRow, (attempt.id, 0)).trial["round"],
+    )
+
+
+def secrets_for(ctx: Context, job: Job) -> dict[str, str]:
+    repo = ctx.repos.get(job.tree.repo_id)
+    if repo is None or not job.tree.trusted:
+        return {}
+    known = {name.upper(): value.get_secret_value() for name, value in repo.settings.secrets.items()}
+    if job.tree.repo.path:  # `greenlane run` has no settings: its secrets are the caller's own variables.
+        known = {name.upper(): os.environ[name] for name in job.spec.secrets if name in os.environ}
+    return {name: known[name.upper()] for name in job.spec.secrets if name.upper() in known}
+
+
+def _facts(attempt: Attempt) -> dict[str, str]:
+    job = attempt.job
+    tree, pull = job.tree, job.tree.pull
+    facts = {
+        "REPOSITORY": tree.repo.name,
+        "RUN": job.run_id,
+        "JOB": job.name,
+        "ATTEMPT": attempt.number,
+        "COMMIT": tree.head_sha,
+        "BRANCH": tree.branch,
+        "BASE_COMMIT": tree.base_sha,
+        "BASE_BRANCH": tree.base_branch,
+        "PR": pull.number if pull else "",
+        "PR_TITLE": pull.title if pull else "",
+        "PR_AUTHOR": pull.author if pull else "",
+    }
+    if job.spec.shard:
+        facts["SHARD"], facts["SHARDS"] = job.spec.shard
+    # The worker expands variables in these values, and a title or a branch's name must stay as it is.
+    return {
+        f"GREENLANE_{name}": str(value).replace("$", "$$").replace("\0", "") for name, value in facts.items()
+    }
+
+
+def _shard(db: Session, job: Job, options: JobOptions) -> protocol.Shard | None:
+    if job.spec.shard is None or (options.probe and not options.probe.whole) or options.only:
+        return None
+    index, count = job.spec.shard
+    return protocol.Shard(
+        index=index, count=count, durations=db.get_one(Split, (job.tree_id, job.spec.group)).durations
+    )
+
+
+def _inputs(db: Session, job: Job) -> list[int]:
+    if not job.needs:
+        return []
+    built = select(Job.attempt_id).where(Job.id.in_(job.needs))
+    outputs = select(Artifact.id).where(Artifact.attempt_id.in_(built), Artifact.name == protocol.OUTPUTS)
+    return list(db.scalars(outputs.order_by(Artifact.id)))

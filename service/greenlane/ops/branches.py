@@ -1,0 +1,134 @@
+"""Runs that belong to no pull request: pushes to the base branch, schedules, and the merge queue."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from greenlane.core import selection
+from greenlane.core.cron import last_due
+from greenlane.core.pipeline import FILE_NAME, Pipeline, PipelineError
+from greenlane.forge.events import MergeGroup, Pushed
+from greenlane.ops import progress, start, trees
+from greenlane.ops.context import Context, Repository
+from greenlane.ops.intake import finishing
+from greenlane.store.tables import Delivery, Repo, Run, Tree
+
+SCHEDULE_PERIOD = 300
+SCHEDULE_LATENESS = 3 * 3600
+"""A time that was missed by more than this is left out, so that a nightly does not start at noon."""
+
+
+def pushed(ctx: Context, repo: Repository, delivery: Delivery, push: Pushed) -> None:
+    watched = repo.settings.branches or [default_branch(ctx, repo)]
+    if not any(fnmatchcase(push.branch, pattern) for pattern in watched):
+        return
+    repo.mirror.fetch(push.sha)
+    pipeline, error = None, None
+    try:
+        pipeline = trees.pipeline_at(repo.mirror, push.sha)
+    except PipelineError as mistake:
+        error = str(mistake)
+    names = selection.post_merge(pipeline) if pipeline else ()
+    if not names and not error:
+        return
+    source = f"{repo.id}:push:{push.branch}:{push.sha}"
+    asked = start.Request(
+        "push", source, f"push to {push.branch}", push.author, title=push.title, priority=-1
+    )
+    with finishing(ctx, delivery) as db:
+        tree = trees.of_branch(db, repo.id, push.branch, push.sha, pipeline, ctx.now())
+        _start(db, tree, pipeline, names, asked, error, ctx.now())
+
+
+def merge_group(ctx: Context, repo: Repository, delivery: Delivery, group: MergeGroup) -> None:
+    source = f"{repo.id}:merge-queue:{group.sha}"
+    if group.destroyed:
+        with finishing(ctx, delivery) as db:
+            queued = select(Tree.id).where(Tree.repo_id == repo.id, Tree.head_sha == group.sha)
+            queued = queued.where(Tree.kind == "merge-queue")
+            for run in db.scalars(select(Run).where(Run.tree_id.in_(queued), Run.state == "running")):
+                progress.abort_run(db, run, "it left the merge queue", ctx.now())
+        return
+    repo.mirror.fetch(group.sha, group.base_sha)
+    tree = Tree(
+        repo_id=repo.id,
+        kind="merge-queue",
+        branch=group.ref.removeprefix("refs/heads/"),
+        head_sha=group.sha,
+        base_branch=group.base_branch,
+        base_sha=group.base_sha,
+        merge_sha=group.sha,
+        trusted=True,  # Only someone with write permission can queue a pull request.
+        required=[],
+        created_at=ctx.now(),
+    )
+    pinned = trees.describe(repo, tree)
+    error = pinned.error or (None if pinned.pipeline else f"There is no {FILE_NAME}.")
+    title = repo.mirror.title(group.sha)
+    asked = start.Request("merge-queue", source, "merge queue", group.author, title=title, fail_fast=True)
+    with finishing(ctx, delivery) as db:
+        if not _started(db, source):
+            if not error and not tree.required:
+                tree.waiver = {
+                    "kind": "skip",
+                    "by": "greenlane",
+                    "reason": "no job is required",
+                    "last_job": 0,
+                }
+            db.add(tree)
+            db.flush()
+            _start(db, tree, pinned.pipeline, tree.required, asked, error, ctx.now())
+
+
+def run_schedules(ctx: Context, repo_id: int) -> float | None:
+    repo = ctx.repos.get(repo_id)
+    if repo is None:
+        return None
+    branch, now = default_branch(ctx, repo), ctx.now()
+    [sha] = repo.mirror.fetch(f"refs/heads/{branch}")
+    try:
+        pipeline = trees.pipeline_at(repo.mirror, sha)
+    except PipelineError:
+        pipeline = None  # The push that broke it has said so.
+    for schedule in pipeline.schedules if pipeline else ():
+        due = last_due(schedule.cron, now)
+        if pipeline and now - due < SCHEDULE_LATENESS:
+            source = f"{repo.id}:schedule:{schedule.name}:{due:.0f}"
+            names = selection.scheduled(pipeline, schedule)
+            asked = start.Request(
+                "schedule", source, f"schedule {schedule.name}", "greenlane", title=schedule.name, priority=-1
+            )
+            with ctx.db.write() as db:
+                if not _started(db, source):
+                    tree = trees.of_branch(db, repo.id, branch, sha, pipeline, now)
+                    start.run(db, tree, pipeline, names, asked, now, anew=names)
+    return now + SCHEDULE_PERIOD
+
+
+def default_branch(ctx: Context, repo: Repository) -> str:
+    with ctx.db.read() as db:
+        known = db.scalar(select(Repo.default_branch).where(Repo.id == repo.id))
+    return known or repo.forge.info().default_branch
+
+
+def _started(db: Session, source: str) -> bool:
+    return db.scalar(select(Run.id).where(Run.source == source)) is not None
+
+
+def _start(
+    db: Session,
+    tree: Tree,
+    pipeline: Pipeline | None,
+    names: Sequence[str],
+    asked: start.Request,
+    error: str | None,
+    now: float,
+) -> None:
+    if _started(db, asked.source):
+        return
+    if pipeline:
+        start.run(db, tree, pipeline, names, asked, now)
+    else:
+        progress.end_run(db, start.new_run(db, tree, asked, now), "error", now, reason=error)

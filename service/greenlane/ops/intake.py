@@ -1,0 +1,55 @@
+"""Stores events, and marks each done in the transaction that acts on it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import update
+from sqlalchemy.orm import Session
+
+from greenlane.forge.events import Commented, Event
+from greenlane.ops.context import Context
+from greenlane.store import chores
+from greenlane.store.database import upsert
+from greenlane.store.tables import Delivery
+
+
+class AlreadyDone(Exception):
+    """Another runner got there first."""
+
+
+@dataclass(frozen=True)
+class Arrival:
+    repo_id: int
+    guid: str
+    event: Event
+
+    @property
+    def key(self) -> str:
+        what = f"comment:{self.event.id}" if isinstance(self.event, Commented) else f"delivery:{self.guid}"
+        return f"{self.repo_id}:{what}"
+
+
+def store(ctx: Context, arrivals: Sequence[Arrival]) -> None:
+    if not arrivals:
+        return
+    now = ctx.now()
+    rows = [
+        {"key": each.key, "repo_id": each.repo_id, "event": each.event.model_dump(), "received_at": now}
+        for each in arrivals
+    ]
+    with ctx.db.write() as db:
+        db.connection().execute(upsert(db, Delivery).on_conflict_do_nothing(), rows)
+        for repo_id in {each.repo_id for each in arrivals}:
+            chores.wake(db, "inbox", repo_id, now)
+
+
+@contextmanager
+def finishing(ctx: Context, delivery: Delivery) -> Iterator[Session]:
+    """The transaction that holds a delivery's effects. They happen once, whoever dies or stalls around it."""
+    with ctx.db.write() as db:
+        mark = update(Delivery).where(Delivery.id == delivery.id, ~Delivery.done).values(done=True)
+        if not db.connection().execute(mark).rowcount:
+            raise AlreadyDone
+        yield db
+    delivery.done = True

@@ -1,0 +1,45 @@
+"""A tree's jobs, read as a ledger."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from greenlane.core.ledger import CommitStatus, Entry, commit_status, counting
+from greenlane.store.tables import Job, Tree
+
+
+def status(db: Session, tree: Tree) -> CommitStatus:
+    if tree.retired:
+        return CommitStatus(
+            "pending", "Earlier results no longer count. Comment /bot run", command="/bot run"
+        )
+    if not tree.waiver:
+        return tested(db, tree)
+    # A waiver covers what came before it. What is asked for afterwards must still pass.
+    since = commit_status([], _entries(db, tree, after=tree.waiver["last_job"]))
+    if since.failing or since.running:
+        return since
+    if (really := tested(db, tree)).state == "success":
+        return really
+    if tree.waiver["kind"] == "skip":
+        return CommitStatus("success", f"Skipped by {tree.waiver['by']}: {tree.waiver['reason']}")
+    return CommitStatus("success", f"Reused from {tree.waiver['sha'][:7]} by {tree.waiver['by']}")
+
+
+def tested(db: Session, tree: Tree) -> CommitStatus:
+    """By its jobs alone."""
+    return commit_status(tree.required, _entries(db, tree))
+
+
+def current_jobs(db: Session, tree: Tree) -> dict[str, Job]:
+    """For each name, the job whose state counts."""
+    ids = [entry.id for entry in counting(_entries(db, tree)).values()]
+    return (
+        {job.name: job for job in db.scalars(select(Job).where(Job.id.in_(ids)).order_by(Job.id))}
+        if ids
+        else {}
+    )
+
+
+def _entries(db: Session, tree: Tree, after: int = 0) -> list[Entry]:
+    rows = select(Job.name, Job.state, Job.counts, Job.id).where(Job.tree_id == tree.id, Job.id > after)
+    return [Entry(*row) for row in db.execute(rows.order_by(Job.id))]

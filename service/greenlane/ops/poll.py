@@ -1,0 +1,97 @@
+"""A worker's poll: its heartbeat, its cancellations and its new jobs."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from greenlane.ops import attempts, progress, queue, recovery, workers
+from greenlane.ops.assignment import assignment
+from greenlane.ops.context import Context
+from greenlane.protocol import Orders, Poll
+from greenlane.store.tables import Attempt, Worker
+
+
+class UnknownWorker(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Answer:
+    worker_id: int
+    orders: Orders
+    news: bool
+    """False if the orders are empty, or only repeat what an earlier answer may still be bringing."""
+    superseded: bool = False
+
+
+def check_in(ctx: Context, token: str, poll: Poll) -> Answer:
+    now = ctx.now()
+    with ctx.db.write() as db:
+        worker = workers.authenticate(db, token)
+        if worker is None:
+            raise UnknownWorker
+        if poll.session == worker.session and poll.sequence < worker.sequence:
+            return Answer(worker.id, Orders(), news=False, superseded=True)
+        worker.session, worker.sequence, worker.seen_at = poll.session, poll.sequence, now
+        worker.gpus, worker.executor = [gpu.model_dump() for gpu in poll.gpus], poll.executor
+        worker.slots, worker.accepts_untrusted, worker.runs_images = (
+            poll.slots,
+            poll.accepts_untrusted,
+            poll.runs_images,
+        )
+        held = {each.attempt for each in poll.held}
+        for attempt in _running(db, worker):
+            if attempt.id in held:
+                attempt.session, attempt.lease_until = poll.session, now + ctx.settings.lease_seconds
+            elif attempt.session != poll.session and attempt.state == "running":
+                recovery.retry_elsewhere(db, attempt, f"The worker {worker.name} was restarted.", now)
+        return _orders(ctx, db, worker, poll, take=True)
+
+
+def look_again(ctx: Context, worker_id: int, poll: Poll) -> Answer:
+    """While a poll waits. It takes the write lock only if there is a job to take."""
+    with ctx.db.read() as db:
+        worker = db.get_one(Worker, worker_id)
+        if _superseded(worker, poll):
+            return Answer(worker_id, Orders(), news=False, superseded=True)
+        busy, slots = _room(poll, _running(db, worker))
+        if slots <= 0 or not queue.could_take(db, worker, busy, ctx.now()):
+            return _orders(ctx, db, worker, poll, take=False)
+    with ctx.db.write() as db:
+        worker = db.get_one(Worker, worker_id)
+        return _orders(ctx, db, worker, poll, take=not _superseded(worker, poll))
+
+
+def _superseded(worker: Worker, poll: Poll) -> bool:
+    return (worker.session, worker.sequence) != (poll.session, poll.sequence) or worker.token_hash is None
+
+
+def _running(db: Session, worker: Worker) -> list[Attempt]:
+    return list(db.scalars(select(Attempt).where(Attempt.state == "running", Attempt.worker_id == worker.id)))
+
+
+def _room(poll: Poll, running: list[Attempt]) -> tuple[set[int], int]:
+    """The busy GPUs and the free slots. An attempt takes up both until we and the worker agree that it is over."""
+    busy = {gpu for attempt in running for gpu in attempt.gpus} | {
+        gpu for each in poll.held for gpu in each.gpus
+    }
+    return busy, poll.slots - len({attempt.id for attempt in running} | {each.attempt for each in poll.held})
+
+
+def _orders(ctx: Context, db: Session, worker: Worker, poll: Poll, *, take: bool) -> Answer:
+    now, running = ctx.now(), _running(db, worker)
+    held = {each.attempt for each in poll.held}
+    # An attempt that ended by its own report needs no order: the worker is cleaning up after it.
+    over = held - {attempt.id for attempt in running} - set(poll.cancelling)
+    reported = select(Attempt.id).where(Attempt.id.in_(over), Attempt.state.in_(("passed", "failed")))
+    cancel = sorted(over - set(db.scalars(reported))) if over else []
+    new: list[Attempt] = []
+    if take:
+        taken = queue.take(db, worker, *_room(poll, running), now)
+        new = [attempts.begin(db, job, worker, gpus, now, ctx.settings.lease_seconds) for job, gpus in taken]
+        if new:
+            progress.moved(db, [attempt.job for attempt in new], now)
+    unheard = [attempt for attempt in running if attempt.id not in held and attempt.session == poll.session]
+    start = [assignment(ctx, db, attempt) for attempt in unheard + new]
+    return Answer(worker.id, Orders(start=start, cancel=cancel), news=bool(new or cancel))

@@ -1,0 +1,234 @@
+"""Reconciliation: works out what the forge should show, and sends what differs from what it was last told."""
+
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+from sqlalchemy import Select, select, update
+from sqlalchemy.orm import Session, undefer
+
+from greenlane.core.states import ACTIVE
+from greenlane.forge.interface import (
+    MAX_COMMENT_CHARS,
+    Annotation,
+    Check,
+    Forge,
+    Gone,
+    Reaction,
+    Refused,
+    StatusState,
+)
+from greenlane.ops import ledger, problems, report
+from greenlane.ops.context import Context, Repository
+from greenlane.ops.links import Links
+from greenlane.store.tables import Pull, Reply, Run, Shown, Tree
+
+CONTEXT = "greenlane"
+CHECK_NAME = "greenlane report"
+MARKER = "<!-- greenlane "
+MAX_ANNOTATIONS = 50
+
+_JOB_STATES: dict[str, StatusState] = {"passed": "success", "failed": "failure"}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Comment:
+    key: str
+    pull: int
+    body: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request that does no harm if it is repeated."""
+
+    key: str
+    send: partial[None]
+
+
+def pull_request(ctx: Context, pull_id: int) -> None:
+    with ctx.db.read() as db:
+        pull = db.get(Pull, pull_id)
+        if pull is None or (repo := ctx.repos.get(pull.repo_id)) is None:
+            return
+        runs = _unpublished(ctx, db, select(Run).where(Run.pull_id == pull_id))
+        replies = db.scalars(
+            select(Reply).where(Reply.pull_id == pull_id, ~Reply.published).order_by(Reply.id)
+        ).all()
+        wanted: list[Comment | Call] = [
+            Call(each.key, partial(repo.forge.react, each.reacts_to, cast(Reaction, each.body)))
+            for each in replies
+            if each.reacts_to is not None
+        ]
+        # Statuses go before comments, so that whoever reads a report finds the status that it speaks of.
+        newest = {
+            tree.head_sha: tree
+            for tree in db.scalars(select(Tree).where(Tree.pull_id == pull_id).order_by(Tree.id))
+        }
+        for sha in {pull.head_sha, *(run.tree.head_sha for run, _ in runs)} & newest.keys():
+            wanted += _statuses(
+                ctx, db, repo, newest[sha], Links(ctx.settings.url).pull(repo.name, pull.number)
+            )
+        said = [
+            (each.created_at, Comment(each.key, pull.number, each.body))
+            for each in replies
+            if each.reacts_to is None
+        ]
+        for run, text in runs:
+            following = report.progress(db, run, Links(ctx.settings.url), ctx.now())
+            said.append((run.created_at, Comment(f"run:{run.id}", pull.number, following)))
+            if text:
+                said.append((run.finished_at or 0, Comment(f"run:{run.id}:report", pull.number, text)))
+            wanted.append(_check(ctx, db, repo, run, text))
+        wanted += [comment for _, comment in sorted(said, key=lambda pair: pair[0])]
+    _reconcile(ctx, repo, wanted, runs, replies)
+
+
+def branch(ctx: Context, tree_id: int) -> None:
+    with ctx.db.read() as db:
+        tree = db.get(Tree, tree_id)
+        if tree is None or (repo := ctx.repos.get(tree.repo_id)) is None:
+            return
+        runs = _unpublished(ctx, db, select(Run).where(Run.tree_id == tree_id))
+        if not runs:
+            return
+        wanted: list[Comment | Call] = [
+            *_statuses(ctx, db, repo, tree, Links(ctx.settings.url).run(runs[-1][0].id))
+        ]
+        wanted += [_check(ctx, db, repo, run, text) for run, text in runs]
+    _reconcile(ctx, repo, wanted, runs, [])
+
+
+def _unpublished(ctx: Context, db: Session, runs: Select[Run]) -> list[tuple[Run, str | None]]:
+    """Each with its report, if it has ended."""
+    found = db.scalars(runs.where(~Run.published).options(undefer(Run.report)).order_by(Run.id)).all()
+    links = Links(ctx.settings.url)
+    return [
+        (run, None if run.state == "running" else run.report or report.final(db, run, links)) for run in found
+    ]
+
+
+def _statuses(ctx: Context, db: Session, repo: Repository, tree: Tree, url: str) -> Iterator[Call]:
+    def status(context: str, state: StatusState, description: str, link: str) -> Call:
+        key = f"status:{repo.id}:{tree.head_sha}:{hashlib.sha256(context.encode()).hexdigest()[:16]}"
+        return Call(key, partial(repo.forge.set_status, tree.head_sha, context, state, description, link))
+
+    now = ledger.status(db, tree)
+    if tree.pull_id is None and now.state != "success" and not now.running:
+        # Nobody can comment on a branch, and a merge queue would wait for ever on a pending status.
+        now = replace(now, state="failure", description=now.description.partition(". Comment")[0])
+    yield status(CONTEXT, now.state, now.description, url)
+    for name, job in ledger.current_jobs(db, tree).items() if repo.settings.job_statuses else ():
+        state = "pending" if job.state in ACTIVE else _JOB_STATES.get(job.state, "error")
+        yield status(f"{CONTEXT}/{name}", state, job.state, Links(ctx.settings.url).job(job.id))
+
+
+def _check(ctx: Context, db: Session, repo: Repository, run: Run, text: str | None) -> Call:
+    annotations: dict[tuple[str, int], Annotation] = {}
+    for failure in problems.failures_of(db, [link.job for link in run.links]) if text else ():
+        if (
+            failure.path
+            and failure.line
+            and failure.blame != "follow-on"
+            and not failure.path.startswith(("/", ".."))
+        ):
+            title = f"{failure.node_id or failure.category} ({failure.blame})"
+            message = "\n\n".join(filter(None, (failure.summary, failure.why, failure.advice)))
+            note = Annotation(
+                failure.path, failure.line, title, message, "failure" if failure.blocks else "warning"
+            )
+            annotations.setdefault((failure.path, failure.line), note)
+    check = Check(
+        name=CHECK_NAME,
+        sha=run.tree.head_sha,
+        external_id=f"run:{run.id}",
+        url=Links(ctx.settings.url).run(run.id),
+        title=f"Run {run.id}: {run.state}",
+        summary=text or "The report appears here when the run ends.",
+        conclusion=None
+        if text is None
+        else "success"
+        if run.state == "passed"
+        else "cancelled"
+        if run.state == "aborted"
+        else "failure",
+        annotations=list(annotations.values())[:MAX_ANNOTATIONS],
+    )
+    return Call(f"run:{run.id}:check", partial(repo.forge.put_check, check))
+
+
+def _reconcile(
+    ctx: Context,
+    repo: Repository,
+    wanted: Sequence[Comment | Call],
+    runs: Sequence[tuple[Run, str | None]],
+    replies: Sequence[Reply],
+) -> None:
+    if repo.settings.forge != "local":
+        _keep_reports(ctx, runs)
+        with ctx.db.read() as db:
+            shown = {
+                row.key: row
+                for row in db.scalars(select(Shown).where(Shown.key.in_([each.key for each in wanted])))
+            }
+        for each in wanted:
+            _show(ctx, repo.forge, each, shown.get(each.key))
+    ended = [(run, text) for run, text in runs if text]
+    if ended or replies:
+        with ctx.db.write() as db:
+            for run, text in ended:
+                db.execute(update(Run).where(Run.id == run.id).values(report=text, published=True))
+            for reply in replies:  # Unless it was written again meanwhile.
+                db.execute(
+                    update(Reply).where(Reply.id == reply.id, Reply.body == reply.body).values(published=True)
+                )
+
+
+def _keep_reports(ctx: Context, runs: Sequence[tuple[Run, str | None]]) -> None:
+    """Before they are sent: the dashboard can then show one while the forge is down, and a second try says the same."""
+    if new := [(run, text) for run, text in runs if text and not run.report]:
+        with ctx.db.write() as db:
+            for run, text in new:
+                db.execute(update(Run).where(Run.id == run.id).values(report=text))
+
+
+def _show(ctx: Context, forge: Forge, item: Comment | Call, before: Shown | None) -> None:
+    digest = hashlib.sha256(
+        (item.body if isinstance(item, Comment) else repr(item.send.args)).encode()
+    ).hexdigest()
+    if before and before.digest == digest:
+        return
+    comment_id = before.comment_id if before else None
+
+    def remember(digest: str | None) -> None:
+        with ctx.db.write() as db:
+            db.merge(Shown(key=item.key, digest=digest, comment_id=comment_id, at=ctx.now()))
+
+    remember(None)
+    try:
+        if isinstance(item, Comment):
+            comment_id = _put_comment(forge, item, comment_id, perhaps_posted=before is not None)
+        else:
+            item.send()
+    except Refused as error:
+        log.warning("The forge refused %s: %s", item.key, error)
+    remember(digest)
+
+
+def _put_comment(forge: Forge, comment: Comment, comment_id: int | None, *, perhaps_posted: bool) -> int:
+    marker = f"{MARKER}{comment.key} -->"
+    body = f"{comment.body[: MAX_COMMENT_CHARS - 500]}\n\n{marker}"
+    if comment_id is None and perhaps_posted:
+        comment_id = forge.find_comment(comment.pull, marker)
+    if comment_id is not None:
+        try:
+            forge.edit_comment(comment_id, body)
+            return comment_id
+        except Gone:
+            log.info("The comment for %s was deleted, and is posted again", comment.key)
+    return forge.post_comment(comment.pull, body)

@@ -1,0 +1,34 @@
+"""What the bot says outside a run. It is stored here, and sent by `publish`."""
+
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from greenlane.core import wording
+from greenlane.forge.interface import Reaction
+from greenlane.store import chores
+from greenlane.store.tables import Pull, Reply
+
+
+class Declined(Exception):
+    """A command is not carried out. The text is Markdown for whoever gave it."""
+
+
+def words(name: str, **values: Any) -> str:
+    """One of the short texts in `replies.md`."""
+    return wording.render("replies.md", name=name, **values)
+
+
+def say(db: Session, pull: Pull, key: str, body: str, now: float, *, mistake: bool = False) -> None:
+    reply = db.scalar(select(Reply).where(Reply.key == key)) or Reply(pull_id=pull.id, key=key)
+    reply.body, reply.mistake, reply.published, reply.created_at = body, mistake, False, now
+    db.add(reply)
+    chores.wake(db, "publish", pull.id, now)
+
+
+def react(db: Session, pull: Pull, source: str, comment: int, reaction: Reaction, now: float) -> None:
+    key = f"{source}:{reaction}"
+    if not db.scalar(select(Reply.id).where(Reply.key == key)):
+        db.add(Reply(pull_id=pull.id, key=key, body=reaction, reacts_to=comment, created_at=now))
+        chores.wake(db, "publish", pull.id, now)
