@@ -15,7 +15,7 @@ from greenlane import settings as settings_file
 from greenlane.settings import BadSettings, Settings
 from greenlane.store import schema
 from greenlane.store.backup import BadBackup
-from greenlane.store.database import Database
+from greenlane.store.database import Database, open_database
 
 Home = Annotated[Path | None, typer.Option(metavar="DIR", help="The service's home.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Its settings; by default, in the home.")]
@@ -44,12 +44,6 @@ def opened(
         refuse(f"The database failed: {error.orig}")
     except (BadSettings, BadBackup, schema.NewerDatabase, OSError) as error:
         refuse(str(error))
-
-
-def open_database(settings: Settings) -> Database:
-    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    url = settings.database_url
-    return Database(url.get_secret_value() if url else f"sqlite:///{settings.home / 'greenlane.db'}")
 
 
 def actor() -> str:

@@ -1,0 +1,140 @@
+"""`greenlane run`: takes a comment through the real service and a real worker, on this checkout."""
+
+import json
+import logging
+import signal
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from rich.console import Console
+from rich.markdown import Markdown
+
+from greenlane import app
+from greenlane import settings as settings_file
+from greenlane.cli import own_worker
+from greenlane.cli.watch import Watch
+from greenlane.core.commands import Command, parse
+from greenlane.forge.interface import Refused
+from greenlane.forge.local import LocalForge
+from greenlane.ops import local, repos
+from greenlane.ops.context import Context
+from greenlane.settings import BadSettings, Settings
+from greenlane.store.schema import NewerDatabase
+
+
+def run(
+    comment: Annotated[str, typer.Argument(help='What you would comment, like "/bot run".')],
+    repo: Annotated[
+        Path, typer.Option(metavar="DIR", help="The checkout. Its HEAD is the pull request.")
+    ] = Path(),
+    base: Annotated[str | None, typer.Option(metavar="REF", help="By default, the main branch.")] = None,
+    home: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where results are kept between runs.")
+    ] = None,
+    gpus: Annotated[str | None, typer.Option(help="Like H100:4, or none. By default they are found.")] = None,
+    slots: Annotated[int | None, typer.Option(min=1, help="Jobs at once.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Run a PR comment on a checkout, and print the report. Exits 0 if it passed, 1 if not, 2 for a mistake."""
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    comment = comment.encode(errors="replace").decode()
+    commands = parse(comment)
+    if not commands:
+        _refuse('That holds no command. Try "/bot run", or "/bot help" for the others.', as_json)
+    has_jobs = any(isinstance(each, Command) and each.verb in ("run", "rerun") for each in commands)
+    try:
+        settings = _settings(home)
+        checkout = LocalForge(repo).root
+        with ExitStack() as stack:
+            if has_jobs and not stack.enter_context(own_worker.turn(settings.home, wait=False)):
+                typer.echo(f"Waiting for another run that is using {settings.home}.", err=True)
+                stack.enter_context(own_worker.turn(settings.home, wait=True))
+            ctx = stack.enter_context(app.opened(settings))
+            result = _carry_out(ctx, checkout, base, comment, gpus, slots, has_jobs=has_jobs)
+    except (BadSettings, NewerDatabase, Refused, OSError) as error:
+        _refuse(str(error), as_json)
+    _print(result.summary, as_json)
+    if result.summary["runs"] and not as_json:
+        typer.echo(f"\nThe links work while this runs: greenlane serve --home {settings.home}", err=True)
+    raise typer.Exit(2 if result.mistaken else int(result.summary["state"] != "passed"))
+
+
+def _settings(home: Path | None) -> Settings:
+    """Whatever a real service on this machine is set up with, a local run stays out of its database."""
+    found = settings_file.load(home)
+    is_a_service = found.has_forge or found.database_url or found.repos
+    folder = found.home / "local" if is_a_service else found.home
+    return Settings.model_construct(
+        home=folder, port=found.port, retention=found.retention, publish_seconds=0
+    )
+
+
+def _carry_out(
+    ctx: Context,
+    checkout: Path,
+    base: str | None,
+    text: str,
+    gpus: str | None,
+    slots: int | None,
+    *,
+    has_jobs: bool,
+) -> local.Result:
+    repo_id = repos.add_checkout(ctx, checkout)
+    forge = ctx.repos[repo_id].forge
+    assert isinstance(forge, LocalForge)
+    info = forge.offer(base)
+    if forge.dirty():
+        typer.echo("Only what is committed is tested, and this checkout has other changes.", err=True)
+    if has_jobs:
+        local.stop_all(ctx, "the command that started it was interrupted")
+    interrupted, changed = threading.Event(), threading.Event()
+    ctx.db.listeners.append(lambda news: changed.set())
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda *_: interrupted.set())
+    with ExitStack() as stack:
+        listener = app.listen("127.0.0.1", 0)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        stack.enter_context(app.serving(ctx, listener, for_people=False))
+        errors = stack.enter_context(own_worker.working(ctx, url, gpus, slots)) if has_jobs else []
+        asked = local.comment(ctx, repo_id, info, text)
+        watch = stack.enter_context(Watch(ctx, asked))
+        while (result := local.result(ctx, asked)) is None:
+            if errors or interrupted.is_set():
+                local.stop_all(ctx, "the worker could not start" if errors else "it was interrupted")
+            watch.update()
+            changed.wait(0.5)
+            changed.clear()
+        watch.update()
+    if errors:
+        raise Refused(str(errors[0]))
+    return result
+
+
+def _refuse(message: str, as_json: bool) -> NoReturn:
+    typer.echo(message, err=True)
+    if as_json:
+        _print(
+            {
+                "state": "error",
+                "status": "pending",
+                "runs": [],
+                "jobs": [],
+                "failures": [],
+                "report": message,
+            },
+            True,
+        )
+    raise typer.Exit(2)
+
+
+def _print(summary: dict[str, object], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(summary))
+    elif sys.stdout.isatty():
+        Console().print(Markdown(str(summary["report"])))
+    else:
+        print(summary["report"])

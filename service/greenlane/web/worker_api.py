@@ -1,0 +1,148 @@
+"""The routes that `greenlane.protocol` describes."""
+
+import shutil
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeVar, cast
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.responses import FileResponse, StreamingResponse
+from pydantic import BaseModel, ValidationError
+from starlette.concurrency import run_in_threadpool
+
+from greenlane import protocol
+from greenlane.forge.interface import Refused, Unavailable
+from greenlane.ops import rounds, transfers
+from greenlane.ops.attempts import StaleLease
+from greenlane.ops.context import Context
+from greenlane.ops.poll import UnknownWorker
+from greenlane.web import bodies
+from greenlane.web.long_poll import LongPolls
+
+Model = TypeVar("Model", bound=BaseModel)
+Handler = Callable[[Request], Awaitable[Response]]
+
+MAX_POLL_BYTES = 2**20
+_CHUNK = 2**20
+_BYTES = "application/octet-stream"
+_STATUS = {StaleLease: 409, transfers.OverLimit: 413, Refused: 422, Unavailable: 503}
+
+
+def mount(app: FastAPI, ctx: Context, polls: LongPolls) -> None:
+    scratch = ctx.settings.home / "tmp"
+    scratch.mkdir(parents=True, exist_ok=True)
+
+    def route(method: str, path: str) -> Callable[[Handler], None]:
+        return lambda handler: app.add_route(
+            protocol.PREFIX + path, _explaining(handler), methods=[method], include_in_schema=False
+        )
+
+    async def leased_body(request: Request, limit: int, what: str) -> bytes:
+        length = request.headers.get("content-length", "")
+        if not length.isdecimal() or int(length) > MAX_POLL_BYTES:
+            await run_in_threadpool(transfers.check_lease, ctx, *_lease(request))
+        return await bodies.read(request, limit, what)
+
+    @route("POST", "/poll")
+    async def poll(request: Request) -> Response:
+        asked = _parse(protocol.Poll, await bodies.read(request, MAX_POLL_BYTES, "A poll"))
+        return _json(await polls.answer(_token(request), asked, request.is_disconnected))
+
+    @route("POST", "/attempts/{id:int}/rounds")
+    async def report(request: Request) -> Response:
+        body = await leased_body(request, protocol.MAX_ROUND_BYTES, "A round's result")
+        lease = _lease(request)
+        return _json(
+            await run_in_threadpool(lambda: rounds.report(ctx, *lease, _parse(protocol.RoundResult, body)))
+        )
+
+    @route("PUT", "/attempts/{id:int}/log")
+    async def log(request: Request) -> Response:
+        offset = request.query_params.get("offset", "")
+        if not offset.isdecimal() or len(offset) > 18:
+            raise HTTPException(422, "`offset` must be a number of bytes.")
+        data = await leased_body(request, protocol.MAX_LOG_CHUNK_BYTES, "A piece of a log")
+        size = await run_in_threadpool(transfers.append_log, ctx, *_lease(request), int(offset), data)
+        return _json(protocol.LogSize(size=size))
+
+    @route("PUT", "/attempts/{id:int}/artifacts/{name:path}")
+    async def artifact(request: Request) -> Response:
+        name = request.path_params["name"]
+        await run_in_threadpool(transfers.check_artifact, ctx, *_lease(request), name)
+        with tempfile.SpooledTemporaryFile(_CHUNK, dir=str(scratch)) as spool:
+            async for chunk in bodies.chunks(request, protocol.MAX_ARTIFACT_BYTES, "An artifact"):
+                await run_in_threadpool(spool.write, chunk)
+            spool.seek(0)
+            await run_in_threadpool(
+                transfers.put_artifact, ctx, *_lease(request), name, cast(BinaryIO, spool)
+            )
+        return Response(status_code=204)
+
+    @route("GET", "/attempts/{id:int}/inputs/{artifact:int}")
+    async def inputs(request: Request) -> Response:
+        wanted = min(request.path_params["artifact"], 2**62)
+        stream = await run_in_threadpool(transfers.open_input, ctx, *_lease(request), wanted)
+        return StreamingResponse(_pieces(stream), media_type=_BYTES)
+
+    @route("POST", "/attempts/{id:int}/source")
+    async def source(request: Request) -> Response:
+        asked = _parse(
+            protocol.SourceRequest, await bodies.read(request, MAX_POLL_BYTES, "A request for source")
+        )
+        stream = await run_in_threadpool(bundle, *_lease(request), asked)
+        return StreamingResponse(_pieces(stream), media_type=_BYTES) if stream else Response(status_code=204)
+
+    def bundle(attempt_id: int, token: str, asked: protocol.SourceRequest) -> BinaryIO | None:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        try:
+            made = transfers.bundle(ctx, attempt_id, token, asked, folder / "bundle")
+            return (folder / "bundle").open("rb") if made else None
+        finally:
+            shutil.rmtree(folder)  # The open file outlives its name.
+
+    @route("GET", "/attempts/{id:int}/lfs/{oid}")
+    async def lfs(request: Request) -> Response:
+        path, oid = request.query_params.get("path", ""), request.path_params["oid"]
+        return FileResponse(await run_in_threadpool(transfers.lfs_object, ctx, *_lease(request), path, oid))
+
+
+def _explaining(handler: Handler) -> Handler:
+    async def handle(request: Request) -> Response:
+        try:
+            return await handler(request)
+        except UnknownWorker:
+            raise HTTPException(
+                401, "This worker token is unknown or revoked. `greenlane workers add` makes one."
+            ) from None
+        except tuple(_STATUS) as error:
+            status = next(code for kind, code in _STATUS.items() if isinstance(error, kind))
+            raise HTTPException(status, str(error)) from None
+
+    return handle
+
+
+def _token(request: Request) -> str:
+    return request.headers.get("authorization", "").partition(" ")[2]
+
+
+def _lease(request: Request) -> tuple[int, str]:
+    return min(request.path_params["id"], 2**62), _token(request)
+
+
+def _parse(model: type[Model], body: bytes) -> Model:
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise HTTPException(422, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _json(message: BaseModel) -> Response:
+    return Response(message.model_dump_json(), media_type="application/json")
+
+
+def _pieces(stream: BinaryIO) -> Iterator[bytes]:
+    with stream:
+        while chunk := stream.read(_CHUNK):
+            yield chunk
