@@ -46,7 +46,7 @@ def client(tmp_path):
 
 
 class Inbox(ThreadingHTTPServer):
-    """Receives webhooks."""
+    """Stands where the service would, and keeps the webhooks that it receives."""
 
     def __init__(self):
         deliveries = self.deliveries = queue.Queue()
@@ -55,7 +55,10 @@ class Inbox(ThreadingHTTPServer):
             def do_POST(self):
                 headers = {name.lower(): value for name, value in self.headers.items()}
                 deliveries.put((headers, self.rfile.read(int(headers["content-length"]))))
-                self.send_response(202)
+                self.do_GET()
+
+            def do_GET(self):
+                self.send_response(200)
                 self.end_headers()
 
             def log_message(self, *_):

@@ -56,7 +56,7 @@ def test_a_forge_that_is_down_is_unavailable(tmp_path):
 
 
 def test_git_is_stopped_at_its_time_limit(repo):
-    with pytest.raises(Unavailable, match="did not finish within 0.1 s"):
+    with pytest.raises(Unavailable, match=r"did not finish within 0\.1 s"):
         git.bare(repo.path / ".git", "slow", config={"alias.slow": "!sleep 600"}, seconds=0.1)
 
 
@@ -109,7 +109,7 @@ def test_reading_files(repo):
     assert mirror.read(sha, "link", 1000) == LINES.encode()
     for path in ("none", "a b", "outside", "../op.py", "/op.py", "", "op.py\nx"):
         assert mirror.read(sha, path, 1000) is None
-    with pytest.raises(TooLarge, match="op.py has 150 bytes, and the limit is 149"):
+    with pytest.raises(TooLarge, match="has 150 bytes, and the limit is 149"):
         mirror.read(sha, "op.py", 149)
     with pytest.raises(Gone):
         mirror.read("1" * 40, "op.py", 1000)

@@ -108,7 +108,7 @@ def test_a_hosted_repository_cannot_name_the_services_files(github, client, tmp_
     private.commit({"a": "1"})
     repo = github.create_repo({"a": "1"})
     mirror = Mirror(tmp_path / "mirror", client(repo).remote)
-    for url in (private.path, private.path.as_uri(), "ext::true", "private"):
+    for url in (private.path, private.path.as_uri(), "ext::true", "private", "http://127.0.0.1:port/a"):
         head = repo.push(submodule("lib", url, private.head))
         with pytest.raises(Refused, match=r"is not allowed|cannot be fetched"):
             source.bundle(mirror, head, "lib", [], vouched=head, out=out)

@@ -1,5 +1,3 @@
-import contextlib
-import copy
 import hmac
 import json
 from urllib.parse import urlencode
@@ -86,17 +84,11 @@ def test_a_malformed_payload_is_refused(body):
         read("push", body)
 
 
-def test_no_field_of_the_wrong_type_gets_another_error():
-    refused = 0
-    for part, key in [(part, key) for part in ("issue", "comment", "repository") for key in COMMENT[part]]:
-        for wrong in (None, [], {}, "x", 1.5, True):
-            payload = copy.deepcopy(COMMENT)
-            payload[part][key] = wrong
-            refused += 1
-            with contextlib.suppress(BadPayload):
-                read("issue_comment", payload)
-                refused -= 1
-    assert refused > 20
+@pytest.mark.parametrize("wrong", [[], {"a": 1}, 1.5], ids=str)
+def test_a_field_of_the_wrong_type_is_refused(wrong):
+    for key in ("id", "user", "created_at"):
+        with pytest.raises(BadPayload, match="issue_comment payload"):
+            read("issue_comment", COMMENT | {"comment": COMMENT["comment"] | {key: wrong}})
 
 
 def test_limits():

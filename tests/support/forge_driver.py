@@ -1,4 +1,4 @@
-"""What people do on a forge, the same on the fake GitHub and on Gitea, so that one conversation runs on both."""
+"""What people do on a forge, alike on the fake GitHub and on Gitea, so that a test runs on both."""
 
 import hashlib
 import itertools

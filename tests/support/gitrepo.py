@@ -49,7 +49,7 @@ class GitRepo:
         return self.git("rev-parse", "HEAD")
 
     def commit(self, files, message="Change files"):
-        """Values are text, bytes, a `Gitlink`, or None to delete. A file that starts with `#!` is executable."""
+        """Values are text, bytes, a `Gitlink`, or None to delete. `#!` makes a file executable."""
         for name, content in files.items():
             path = self.path / name
             if content is None:

@@ -1,4 +1,4 @@
-"""Runs git with a time limit, apart from the user's own configuration, and with credentials in memory only."""
+"""Runs git with a time limit, apart from the user's configuration, and with credentials in memory only."""
 
 import contextlib
 import os
@@ -47,7 +47,7 @@ def bare(
     seconds: float = SECONDS,
     hold: Collection[int] = (),
 ) -> subprocess.CompletedProcess[bytes]:
-    """In a repository of our own. Git inherits the descriptors in `hold`, so that a lock outlives our death."""
+    """In a repository of our own. Git inherits the locks in `hold`, as it may outlive us."""
     variables = {**_environment(_INHERITED), **_ISOLATION, "GIT_DIR": str(folder), **(env or {})}
     if "SSL_CERT_FILE" in variables:
         variables.setdefault("GIT_SSL_CAINFO", variables["SSL_CERT_FILE"])
@@ -61,7 +61,7 @@ def bare(
 
 
 def checkout(folder: Path, *args: str) -> str:
-    """Asks about the user's own checkout. Their configuration applies: it says what is ignored and what is safe."""
+    """Asks about the user's checkout, under their configuration, which says what is ignored and safe."""
     done = _run(folder, args, _environment(_INHERITED + _USERS_OWN) | {"GIT_OPTIONAL_LOCKS": "0"})
     if done.returncode != 0:
         raise GitFailed(args[0], done.stderr)

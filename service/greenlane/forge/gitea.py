@@ -51,7 +51,7 @@ class Gitea(HostedForge):
         """Gitea has no check runs."""
 
     def every(self, path: str, **query: Any) -> Iterator[Any]:
-        """Reads until a page brings nothing new: not every list has a `Link`, and the server picks the page size."""
+        """Reads until a page brings nothing new: not every list has a `Link`, and page sizes vary."""
         seen: set[int] = set()
         for page in range(1, MAX_PAGES + 1):
             new = [

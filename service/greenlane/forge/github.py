@@ -93,7 +93,7 @@ class GitHub(HostedForge):
             and f"{(run['app'] or {}).get('slug')}[bot]" == self.own_login()
         ]
         newest = max(ours, key=lambda run: run["id"], default=None)
-        # A check run that has ended can neither start again nor lose its annotations. A new one takes its place.
+        # An ended check run can neither start again nor lose its annotations. A new one takes its place.
         if newest and newest["status"] == "completed" and newest["conclusion"] != check.conclusion:
             return None
         return newest

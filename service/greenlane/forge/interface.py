@@ -1,4 +1,4 @@
-"""What the service needs from a forge. A `Forge` stands for one repository, and is safe to share between threads."""
+"""What the service needs from a forge. A `Forge` stands for one repository, and threads may share it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -46,7 +46,7 @@ class LocalForge:
                 raise Refused(f"{self._path} is not a folder.") from None
             if "not a git repository" in error.reason:
                 raise Refused(
-                    f"{self._path} is not in a git repository. Name one with --repo, or run `git init` and commit."
+                    f"{self._path} is not in a git repository. Name one with --repo, or run `git init`."
                 ) from None
             raise Refused(f"git cannot use {self._path} as a checkout: {error.reason}") from None
 

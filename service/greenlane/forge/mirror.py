@@ -1,7 +1,8 @@
 """Our bare copy of one repository, where pull requests are merged and their files read.
 
-Each commit in use has a loose ref, `refs/keep/SHA`, whose modification time is its last use. Git itself only ever
-writes refs with names that are used once, so fetches need not wait for each other, and a killed one blocks nothing.
+Each commit in use has a loose ref, `refs/keep/SHA`, whose modification time is its last use. Git itself
+writes only refs whose names are used once, so fetches need not wait for each other, and a killed one blocks
+nothing.
 """
 
 import contextlib
@@ -39,8 +40,8 @@ _CONFIG = """\
 """
 _REF = re.compile(r"[^\x00-\x20\x7f:*?\[\\^~+-][^\x00-\x20\x7f:*?\[\\^~]*")
 _MISSING = re.compile(
-    r"couldn't find remote ref|not our ref|unadvertised object|not found|does not appear to be a git repository"
-    r"|invalid refspec"
+    r"couldn't find remote ref|not our ref|unadvertised object|not found|invalid refspec"
+    r"|does not appear to be a git repository"
 )
 _DENIED = re.compile(r"could not read Username|Authentication failed|returned error: 40[13]")
 
@@ -88,6 +89,11 @@ class Mirror:
         if wanted := list(dict.fromkeys(ref for ref in refs if ref not in found)):
             found |= zip(wanted, self._download(wanted), strict=True)
         return [found[ref] for ref in refs]
+
+    def check(self) -> None:
+        """Raises unless the remote can be fetched from."""
+        remote = self.remote()
+        self.git("ls-remote", "--", remote.url, "HEAD", config=_signed_in(remote))
 
     def has(self, sha: str) -> bool:
         """With all its files and history: a killed fetch can leave a commit without them."""
@@ -227,11 +233,8 @@ class Mirror:
 
     def _transfer(self, remote: Remote, refspecs: list[str]) -> None:
         flags = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"]
-        config = {}
-        if remote.authorization:
-            config[f"http.{remote.url}.extraHeader"] = f"Authorization: {remote.authorization}"
         with contextlib.ExitStack() as stack:
-            # One fetch at a time where it may rewrite the list of shallow commits, or bring the whole history.
+            # One at a time where it may rewrite the list of shallow commits, or bring the whole history.
             alone = remote.is_local or not any(self._kept.glob("*"))
             hold = [stack.enter_context(locked(self.folder / "fetch.flock"))] if alone else []
             if remote.is_local:
@@ -240,7 +243,7 @@ class Mirror:
                 # The local forge has already read this checkout under the user's own safe.directory.
                 flags.append("--upload-pack=git -c 'safe.directory=*' upload-pack")
             command = ("fetch", *flags, "--", remote.url, *refspecs)
-            self.git(*command, config=config, seconds=git.TRANSFER_SECONDS, hold=hold)
+            self.git(*command, config=_signed_in(remote), seconds=git.TRANSFER_SECONDS, hold=hold)
 
     def _merged_tree(self, base: str, head: str) -> str:
         try:
@@ -259,6 +262,11 @@ class Mirror:
         if merged.returncode != 0:
             raise Conflict(paths)
         return tree
+
+
+def _signed_in(remote: Remote) -> dict[str, str]:
+    header = f"Authorization: {remote.authorization}"
+    return {f"http.{remote.url}.extraHeader": header} if remote.authorization else {}
 
 
 def _explain(error: git.GitFailed, remote: Remote, refs: list[str]) -> Exception:

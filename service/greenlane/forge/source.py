@@ -1,7 +1,7 @@
 """A commit's files on their way to a worker, which holds no credential for the forge.
 
-`path` is empty for the repository itself, or else a submodule's path from the top of the checkout. `vouched` is
-the commit whose `.gitmodules` and `.lfsconfig` we trust: the base for an untrusted pull request.
+`path` is empty for the repository itself, or else a submodule's path from the top of the checkout.
+`vouched` is the commit whose `.gitmodules` and `.lfsconfig` we trust: the base for an untrusted pull request.
 """
 
 from collections.abc import Iterable

@@ -16,6 +16,7 @@ from greenlane.forge.mirror import Mirror, TooLarge
 MAX_CONFIG_BYTES = 2**20
 MAX_DEPTH = 10
 
+_HTTP = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[^\x00-\x20\x7f]*)?", re.ASCII)
 _SSH = re.compile(r"(?:(?:git\+)?ssh://(?:[^@/]+@)?([^/:]+)(?::\d+)?/|(?:[^@/]+@)?([^/:]+):(?!//|:)/?)(.+)")
 
 
@@ -39,8 +40,7 @@ class Module:
             if not self.forge.is_local:
                 raise Refused(f"The address {url} is a path on the service's machine, which is not allowed.")
             return Remote(url)
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
+        if not _HTTP.fullmatch(url):
             raise Refused(f"The address {url} cannot be fetched: use an HTTPS, SSH or relative address.")
         own = not self.forge.is_local and same_origin(url, self.forge.url)
         return Remote(url, self.forge.authorization if own else None)

@@ -1,7 +1,7 @@
 """A GitHub Enterprise Server on loopback: real HTTP and real git, with faults on request.
 
-Where the OpenAPI description is present, every request and answer is checked against it, and leaving the `with`
-block fails if one broke it.
+Where the OpenAPI description is present, every request and answer is checked against it, and leaving the
+`with` block fails if one broke it.
 """
 
 import itertools

@@ -1,5 +1,6 @@
 """The fake's state as GitHub's JSON, with every field that the description requires."""
 
+import base64
 import zlib
 from datetime import UTC, datetime
 
@@ -10,9 +11,9 @@ USER_LINKS = (
     "avatar events followers following gists organizations received_events repos starred subscriptions"
 )
 REPO_LINKS = """archive assignees blobs branches collaborators comments commits compare contents contributors
-    deployments downloads events forks git git_commits git_refs git_tags hooks issue_comment issue_events issues
-    keys labels languages merges milestones notifications pulls releases ssh stargazers statuses subscribers
-    subscription svn tags teams trees"""
+    deployments downloads events forks git git_commits git_refs git_tags hooks issue_comment issue_events
+    issues keys labels languages merges milestones notifications pulls releases ssh stargazers statuses
+    subscribers subscription svn tags teams trees"""
 REPO_COUNTS = "forks forks_count open_issues open_issues_count size stargazers_count watchers watchers_count"
 REPO_FLAGS = "archived disabled has_discussions has_downloads has_issues has_pages has_projects has_wiki"
 PULL_LINKS = "comments commits diff issue patch review_comment review_comments statuses"
@@ -150,6 +151,20 @@ def status(forge, login, fields):
         **fields,
         "url": forge.api_url,
         "creator": user(forge, login),
+    }
+
+
+def file(forge, path, content):
+    return {
+        **_links(forge.api_url, "download git html"),
+        "_links": _all("git html self", forge.api_url),
+        "type": "file",
+        "name": path,
+        "path": path,
+        "sha": "0" * 40,
+        "size": len(content),
+        "encoding": "base64",
+        "content": base64.encodebytes(content).decode(),
     }
 
 

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from support.fake_github import objects
 from support.forge_driver import ORGANISATION, USERS
+from support.gitrepo import git
 
 ROUTES = []
 REPO = "/repos/{owner}/{repo}"
@@ -115,7 +116,17 @@ def get_membership(call, org, team_slug, username):
 
 @route("GET", REPO, "metadata=read")
 def get_repo(call):
-    return 200, objects.repository(call.repo) | {"network_count": 0, "subscribers_count": 0}
+    permissions = {"admin": False, "push": not call.as_installation, "pull": True}
+    more = {"network_count": 0, "subscribers_count": 0, "permissions": permissions}
+    return 200, objects.repository(call.repo) | more
+
+
+@route("GET", REPO + "/contents/{path}", "contents=read")
+def get_content(call, path):
+    bare = call.repo.bare
+    if not git(bare, "ls-tree", "main", "--", path):
+        raise Failure(404, "Not Found")
+    return 200, objects.file(call.forge, path, git(bare, "show", f"main:{path}").encode())
 
 
 @route("GET", REPO + "/installation", "jwt")

@@ -1,0 +1,1 @@
+"""What `greenlane doctor` looks at. A check changes nothing."""

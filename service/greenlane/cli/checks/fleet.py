@@ -1,0 +1,118 @@
+"""Checks the database, and from its records the background work, the workers and their GPUs."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+
+from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from greenlane.cli.checks.outcome import Outcome, ok, problem, warning
+from greenlane.cli.operator import open_database
+from greenlane.core.pipeline import Pipeline
+from greenlane.core.placement import Machine, Needs
+from greenlane.core.waiting import why_never
+from greenlane.settings import RepoSettings, Settings
+from greenlane.store import fleet, schema
+from greenlane.store.tables import Chore, Worker
+
+OVERDUE_SECONDS = 300
+
+
+def check_database(settings: Settings) -> Generator[Outcome, None, list[Machine]]:
+    """Returns the registered machines."""
+    try:
+        with closing(open_database(settings)) as database:
+            revision = schema.revision(database)
+            if not schema.is_current(database):
+                found = (
+                    f"it has schema {revision}, not this release's" if revision else "it has no tables yet"
+                )
+                older = revision is None or revision in schema.known_revisions()
+                yield problem(
+                    "database", found, "Run `greenlane migrate`." if older else "Upgrade greenlane."
+                )
+                return []
+            yield ok("database", f"{database.engine.dialect.name}, with this release's schema")
+            with database.read() as db:
+                yield from _check_chores(db, settings)
+                yield from _check_workers(db)
+                return [member.machine for member in fleet.registered(db, time.time())]
+    except ImportError:
+        yield problem("database", "psycopg is not installed", "Install greenlane with its `postgres` extra.")
+    except (SQLAlchemyError, OSError, ValueError) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        yield problem("database", f"it cannot be used: {cause}", "Start it, or correct `database_url`.")
+    return []
+
+
+def check_pipeline(repo: RepoSettings, pipeline: Pipeline, machines: list[Machine]) -> Iterator[Outcome]:
+    known = {name.upper() for name in repo.secrets}
+    wanted = {name for job in pipeline.jobs.values() for name in job.secrets}
+    if missing := sorted(name for name in wanted if name.upper() not in known):
+        fix = "Add them to the repository's `secrets` in the settings."
+        yield problem(repo.name, f"its jobs name secrets that are not set: {', '.join(missing)}", fix)
+    stuck = defaultdict(list)
+    for job in pipeline.jobs.values():
+        gpus = (job.gpus.count, job.gpus.type, job.nodes, job.gpus.optional) if job.gpus else ()
+        needs = replace(Needs(*gpus), image=bool(job.image))
+        if machines and (reason := why_never(needs, machines)):
+            stuck[reason].append(job.name)
+    for reason, names in stuck.items():
+        jobs = names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+        fix = "Add such a worker, give one that type with --gpu-type, or change the job."
+        yield warning(repo.name, f"no worker can run {jobs}. {reason}", fix)
+
+
+def _check_chores(db: Session, settings: Settings) -> Iterator[Outcome]:
+    cutoff = time.time() - OVERDUE_SECONDS
+    overdue = db.scalar(select(func.count()).where(Chore.due_at < cutoff, Chore.held_until < cutoff))
+    if overdue:
+        fix = "Start a Celery worker (docs/setup.md)." if settings.broker_url else "Run `greenlane serve`."
+        yield problem("background work", f"{overdue} task(s) have been due for over five minutes", fix)
+    if failing := db.scalars(select(Chore.kind).where(Chore.failures >= 3).distinct()).all():
+        yield warning(
+            "background work", f"failing again and again: {', '.join(failing)}", "The log says why."
+        )
+
+
+def _check_workers(db: Session) -> Iterator[Outcome]:
+    now = time.time()
+    workers = db.scalars(select(Worker).where(Worker.token_hash.is_not(None)).order_by(Worker.name)).all()
+    online = [worker for worker in workers if fleet.state_of(worker, now) == "online"]
+    for worker in workers:
+        if worker.drained:
+            fix = f"Once it is well, run `greenlane workers resume {worker.name}`."
+            yield warning("workers", f"{worker.name} is drained: {worker.drained}", fix)
+        elif worker not in online:
+            fix = f"Run `greenlane worker` on it, or `greenlane workers revoke {worker.name}`."
+            found = "is offline" if worker.seen_at else "has never connected"
+            yield warning("workers", f"{worker.name} {found}", fix)
+    if not online:
+        fix = "`greenlane workers add NAME` prints a token for `greenlane worker` on a GPU machine."
+        yield problem("workers", "none is online", fix)
+        return
+    yield ok("workers", f"{len(online)} online")
+    if not any(worker.accepts_untrusted for worker in online):
+        fix = "To test them, start a worker with an isolating --executor and --accept-untrusted."
+        yield warning("workers", "none takes outsiders' pull requests", fix)
+    yield from _check_gpus(online)
+
+
+def _check_gpus(online: list[Worker]) -> Iterator[Outcome]:
+    healthy = Counter[str]()
+    for worker in online:
+        for gpu in worker.gpus:
+            if gpu.get("problem"):
+                fix = "Look at `nvidia-smi` there. The GPU returns by itself once it passes a probe."
+                yield warning("GPUs", f"GPU {gpu['index']} of {worker.name}: {gpu['problem']}", fix)
+            else:
+                healthy[gpu["type"]] += 1
+    if healthy:
+        yield ok("GPUs", ", ".join(f"{count} {kind}" for kind, count in sorted(healthy.items())))
+    else:
+        fix = "Check that `nvidia-smi` works for the worker's user, or name the GPUs with --gpus."
+        yield warning("GPUs", "none is in service", fix)

@@ -1,0 +1,100 @@
+"""Checks the service's own machine: its settings, git, files, broker and address."""
+
+import hmac
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+
+from greenlane.cli.checks.outcome import Outcome, ok, problem, warning
+from greenlane.forge import git
+from greenlane.forge.interface import Refused, Unavailable
+from greenlane.settings import Settings
+from greenlane.store.files import open_files
+
+SECONDS = 5
+
+
+def check_settings(settings: Settings, path: Path) -> Iterator[Outcome]:
+    yield ok("settings", f"read from {path}" if path.exists() else f"there is no {path}, so defaults apply")
+    if not settings.has_forge:
+        yield warning("settings", "no forge is set up", "Run `greenlane setup github`, or see docs/setup.md.")
+        return
+    if not settings.repos:
+        yield problem("settings", "no repository is listed", 'Add `[[repos]]` with `name = "OWNER/NAME"`.')
+    if not settings.public_url:
+        fix = "Set `public_url` to the address by which the forge and people reach the service."
+        yield warning("settings", f"links in comments lead to {settings.url}", fix)
+    for file in (path, settings.github and settings.github.private_key_file):
+        if file and file.exists() and file.stat().st_mode & 0o004:
+            yield warning("settings", f"every user can read {file}", f"Run `chmod 600 {file}`.")
+
+
+def check_git() -> Outcome:
+    fix = "Install git 2.38 or later, which can merge without a checkout."
+    try:
+        version = git.checkout(Path("/"), "--version")
+    except (Refused, Unavailable) as error:
+        return problem("git", str(error), fix)
+    new_enough = tuple(map(int, re.findall(r"\d+", version)[:2])) >= git.OLDEST_VERSION
+    return ok("git", version) if new_enough else problem("git", f"{version} is too old", fix)
+
+
+def check_files(settings: Settings) -> Outcome:
+    try:
+        open_files(settings).check()
+    except ImportError:
+        return problem("files", "boto3 is not installed", "Install greenlane with its `s3` extra.")
+    except OSError as error:
+        return problem("files", str(error), "Check `files` or [s3], and that this user may write there.")
+    return ok("files", "logs and artifacts can be stored")
+
+
+def check_broker(settings: Settings) -> Iterator[Outcome]:
+    if settings.broker_url is None:
+        yield ok("broker", "none is needed, as background work runs in the service's threads")
+        return
+    try:
+        from kombu import Connection
+
+        limits = {"socket_timeout": SECONDS, "socket_connect_timeout": SECONDS}
+        url = settings.broker_url.get_secret_value()
+        with Connection(url, connect_timeout=SECONDS, transport_options=limits) as connection:
+            connection.ensure_connection(max_retries=0)
+            yield ok("broker", f"{connection.as_uri()} answers")
+    except ImportError:
+        yield problem("broker", "Celery is not installed", "Install greenlane with its `celery` extra.")
+    except Exception as error:  # Each transport has errors of its own.
+        yield problem("broker", f"it cannot be used: {error}", "Start Redis, or correct `broker_url`.")
+
+
+def check_address(settings: Settings) -> Iterator[Outcome]:
+    """Sends the service a signed ping, by the address that the forge uses."""
+    try:
+        with httpx.Client(base_url=settings.url, timeout=SECONDS) as client:
+            client.get("/healthz").raise_for_status()
+            yield ok("service", f"it answers at {settings.url}")
+            for name in ("github", "gitea"):
+                if section := getattr(settings, name):
+                    yield _ping(client, name, section.webhook_secret.get_secret_value())
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        cause = str(error).partition("\n")[0]
+        fix = "Run `greenlane serve`, and check `public_url` and any proxy in front of it."
+        yield problem("service", f"it does not answer at {settings.url}: {cause}", fix)
+
+
+def _ping(client: httpx.Client, forge: str, secret: str) -> Outcome:
+    signature = hmac.digest(secret.encode(), b"{}", "sha256").hex()
+    headers = {
+        "Content-Type": "application/json",
+        "X-GitHub-Event": "ping",
+        "X-GitHub-Delivery": str(uuid.uuid4()),
+        "X-Hub-Signature-256": f"sha256={signature}",
+    }
+    answer = client.post(f"/webhooks/{forge}", content=b"{}", headers=headers)
+    if answer.is_success:
+        return ok("service", f"it accepts a delivery signed with [{forge}]'s secret")
+    fix = "Restart the service so that it has these settings, and let /webhooks/ through any proxy unchanged."
+    return problem("service", f"/webhooks/{forge} answered {answer.status_code} to a signed delivery", fix)
