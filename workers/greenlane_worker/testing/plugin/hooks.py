@@ -27,7 +27,8 @@ RUNS_NO_TESTS = (
 def restore_confcutdir(config: pytest.Config) -> None:
     """Take back the `--confcutdir` that leads to our conftest.py, so that pytest loads no others."""
     early = config.known_args_namespace
-    if early.confcutdir and early.confcutdir == os.environ.get(CONFCUTDIR_VARIABLE):
+    has_default = config.inipath or pytest.version_tuple[:2] >= (7, 4)
+    if has_default and early.confcutdir and early.confcutdir == os.environ.get(CONFCUTDIR_VARIABLE):
         default = config.inipath.parent if config.inipath else config.rootpath
         early.confcutdir = str(default)
         config.pluginmanager._confcutdir = default
