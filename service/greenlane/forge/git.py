@@ -24,6 +24,8 @@ _ISOLATION = {
     "GIT_LITERAL_PATHSPECS": "1",
     "GIT_ALLOW_PROTOCOL": "http:https:file",
     "GIT_ASKPASS": "",
+    # Otherwise a ref that another thread is just removing counts as damage.
+    "GIT_REF_PARANOIA": "0",
     # ~/.netrc and the default attributes file are read whatever the configuration says.
     "HOME": os.devnull,
     "XDG_CONFIG_HOME": os.devnull,

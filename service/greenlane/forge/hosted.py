@@ -58,7 +58,7 @@ class HostedForge:
             head_branch=head["ref"],
             head_repo=(head["repo"] or {}).get("full_name"),
             base_branch=base["ref"],
-            head_ref=head["sha"],  # refs/pull/N/head can lag behind the API, or be ahead of it by now.
+            head_ref=f"refs/pull/{number}/head",
             base_ref=f"refs/heads/{base['ref']}",
         )
 

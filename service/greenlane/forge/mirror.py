@@ -28,6 +28,8 @@ _CONFIG = """\
 [core]
     repositoryFormatVersion = 0
     bare = true
+    fsync = loose-object
+    fsyncMethod = batch
 [gc]
     auto = 0
     packRefs = false

@@ -71,7 +71,7 @@ def _check_chores(db: Session, settings: Settings) -> Iterator[Outcome]:
     cutoff = time.time() - OVERDUE_SECONDS
     overdue = db.scalar(select(func.count()).where(Chore.due_at < cutoff, Chore.held_until < cutoff))
     if overdue:
-        fix = "Start a Celery worker (docs/setup.md)." if settings.broker_url else "Run `greenlane serve`."
+        fix = f"Run `greenlane {'tasks' if settings.broker_url else 'serve'}`, and read its log."
         yield problem("background work", f"{overdue} task(s) have been due for over five minutes", fix)
     if failing := db.scalars(select(Chore.kind).where(Chore.failures >= 3).distinct()).all():
         yield warning(
