@@ -104,9 +104,10 @@ def an_idle_gpu_is_in_service_and_passes_the_probe(trial: Trial) -> None:
 
 def a_detached_process_does_not_harm_the_next_job(trial: Trial) -> None:
     pid_file = shlex.quote(str(trial.folder / "orphan"))
-    leak = f"setsid {shlex.join(trial.allocate('orphan', PATIENCE))} & until [ -s {pid_file} ]; do sleep .1; done"
+    leak = f"setsid {shlex.join(trial.allocate('orphan', PATIENCE))} &"
+    leak += f" until [ -s {pid_file} ]; do sleep .1; done"
     jobs: dict[str, dict[str, object]] = {
-        "Leak": {"gpus": {"count": 1}, "run": f"{leak}; sleep 1", "timeout": "1m"},
+        "Leak": {"gpus": {"count": 1}, "run": f"{leak}; sleep 1", "timeout": "2m"},
         "Next": {"gpus": {"count": 1}, "run": shlex.join(trial.allocate("next", 1)), "needs": ["Leak"]},
     }
     with trial.run(jobs) as run:
@@ -139,9 +140,7 @@ def someone_elses_process_makes_a_job_wait(trial: Trial) -> None:
             outsider.kill()
             freed = time.monotonic()
             trial.until("begun", run)
-            print(
-                f"It waited {WAIT_SECONDS} s, and began {time.monotonic() - freed:.1f} s after the process ended."
-            )
+            print(f"The job began {time.monotonic() - freed:.1f} s after the process ended.")
 
 
 CHECKS: list[Callable[[Trial], None]] = [

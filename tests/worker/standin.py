@@ -20,6 +20,13 @@ from support.gitrepo import git
 TOKEN = "worker-token-for-tests"
 
 
+# Prints until the test has begun, or a limit on silence would pass while a busy machine is starting pytest.
+HANGS = {
+    "test_op.py": "import time\ndef test_hangs():\n    open('hanging', 'w'); time.sleep(600)\n",
+    "hang.sh": "until [ -e hanging ]; do echo .; sleep .1; done &\nPYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $1 -m pytest",
+}
+
+
 def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

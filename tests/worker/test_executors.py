@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from greenlane.protocol import Cache, Round, Step
+from greenlane.protocol import Cache, Round
 from support.parts import program
 from worker import parts
-from worker.standin import processes_with, until
+from worker.standin import HANGS, processes_with, until
 
 ISOLATING = ["bubblewrap", "podman"]
 
@@ -104,11 +104,10 @@ def test_bubblewrap_runs_git_and_the_workers_pytest(service, start_worker, repo,
     program("bwrap")
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
     start_worker(executor="bubblewrap", accept_untrusted=True)
-    repo.commit({"test_op.py": "import time\ndef test_hangs():\n    print('hanging'); time.sleep(600)\n"})
-    # The limit on silence would run while a busy machine is still starting pytest.
-    hang = "(until [ -e log ] && grep -q hanging log; do echo .; sleep .1; done) & pytest -s > log"
-    step = Step(name="test", run=hang, env={"PYTHONPATH": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
-    job = service.run("git log --format=%H -1", step, repo=repo, trusted=False, silence_timeout=2)
+    repo.commit(HANGS)
+    job = service.run(
+        "git log --format=%H -1", "sh hang.sh python", repo=repo, trusted=False, silence_timeout=2
+    )
     assert job.lines[0] == repo.head
     [test] = job.result.steps[1].invocations[0].tests
     assert (test.id, test.ended_process) == ("test_op.py::test_hangs", True)

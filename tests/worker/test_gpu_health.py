@@ -179,6 +179,12 @@ def test_a_bad_gpu_leaves_service_until_a_probe_passes(
     assert service.run("true", gpus=[0]).codes == [0]
 
 
+def test_beside_a_lost_gpu_the_others_are_named_by_uuid(driver, service, start_worker):
+    start_worker(gpus=None)
+    driver.cards[0].lost = True
+    assert service.run("echo $CUDA_VISIBLE_DEVICES", gpus=[1]).lines == ["GPU-1abc-def"]
+
+
 def test_a_programs_own_xid_is_its_own_failure(driver, service, start_worker, tmp_path):
     start_worker(gpus=None)
     job = service.start(f"echo up; until [ -e {tmp_path}/go ]; do sleep .01; done; false", gpus=[0]).prints(

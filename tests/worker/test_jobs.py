@@ -29,6 +29,8 @@ def test_a_job_sees_only_the_allowed_part_of_the_workers_environment(service, st
     for name in ("GREENLANE_DATABASE_URL", "AWS_SECRET_ACCESS_KEY", "EDITOR", "MODEL_ROOT", "NVIDIA_API_KEY"):
         monkeypatch.setenv(name, "value")
     monkeypatch.setenv("PIP_INDEX_URL", "https://reader:index-password@index.example/simple")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "https://index-token@index.example/simple")
+    monkeypatch.setenv("FTP_PROXY", "http://a:e@proxy.example")
     start_worker(pass_env=("MODEL_*", "GREENLANE_*"), accept_untrusted=True, allow_unisolated=True)
     env = dict(line.split("=", 1) for line in service.run("env").lines if "=" in line)
     assert [name for name in env if env[name] == "value"] == ["MODEL_ROOT"]
@@ -36,7 +38,7 @@ def test_a_job_sees_only_the_allowed_part_of_the_workers_environment(service, st
     assert (env["CI"], env["CUDA_VISIBLE_DEVICES"], env["GREENLANE_GPU_COUNT"]) == ("true", "", "0")
     assert env["PWD"] == env["GREENLANE_WORKSPACE"]
     assert len(env["TMPDIR"]) <= 45
-    assert "PIP_INDEX_URL" not in service.run("env", trusted=False).text
+    assert "index.example" not in service.run("env", trusted=False).text
 
 
 def test_a_local_run_inherits_all_but_credentials(service, start_worker, monkeypatch):

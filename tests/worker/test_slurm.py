@@ -7,7 +7,7 @@ import pytest
 
 from greenlane.protocol import Round
 from worker import parts
-from worker.standin import processes_with, until
+from worker.standin import HANGS, processes_with, until
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -71,3 +71,11 @@ def test_a_job_that_slurm_ends_or_refuses_is_the_machines_trouble(service, start
     assert job.done().result.trouble.machine
     assert "ended early" in job.result.trouble.message
     until(lambda: not processes_with(marker))
+
+
+def test_a_hung_test_on_a_node_gives_its_stack(service, start_worker, repo):
+    start_worker(executor="slurm")
+    repo.commit(HANGS)
+    [step] = service.run(f"sh hang.sh {sys.executable}", repo=repo, silence_timeout=2).result.steps
+    assert step.stopped == "silence"
+    assert "line 3" in step.invocations[0].tests[0].details

@@ -175,8 +175,15 @@ def _compact(mirror: Path, commit: str, old_refs: list[Path]) -> None:
 def _git(folder: Path, *arguments: str, text: str = "", check: bool = True) -> str:
     # The host's settings could bring in filters, hooks or line-ending changes.
     env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
+    # In a session of its own, so that the Ctrl-C which drains the worker does not reach it.
     done = subprocess.run(
-        ["git", *arguments], cwd=folder, env=env, input=os.fsencode(text), capture_output=True, check=False
+        ["git", *arguments],
+        cwd=folder,
+        env=env,
+        input=os.fsencode(text),
+        capture_output=True,
+        check=False,
+        start_new_session=True,
     )
     if check and done.returncode != 0:
         raise GitFailed(f"git failed: {done.stderr.decode(errors='replace').strip()[-1000:]}")

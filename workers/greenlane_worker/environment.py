@@ -18,7 +18,9 @@ CREDENTIAL_NAME = re.compile(
     r"(^|_)(\w*TOKEN|\w*SECRETS?|\w*PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|(API|ACCESS)?KEY|AUTH|PAT|COOKIE)(_|$)",
     re.IGNORECASE,
 )
-URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+# A web address may carry a token in place of the user's name.
+URL_PASSWORD = re.compile(r"(?:://[^/\s:@]*:|https?://(?=[^/\s:]+:?@))([^/\s]+?):?@(?![^/\s]*@)")
+SHORTEST_MASKED_PASSWORD = 8
 # A job that is itself run from pytest must not look like one of its tests or workers.
 NEVER = re.compile(r"GREENLANE_\w+|PYTEST_(CURRENT_TEST|VERSION|XDIST_(WORKER\w*|TESTRUNUID))|PWD|OLDPWD|_")
 REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
@@ -45,7 +47,8 @@ def from_worker(config: WorkerConfig, *, trusted: bool, on_host: bool) -> dict[s
 
 def passwords(env: Mapping[str, str]) -> list[str]:
     """Those in the addresses of proxies and package indexes, which are masked like secrets."""
-    return [password for value in env.values() for password in URL_PASSWORD.findall(value)]
+    found = (password for value in env.values() for password in URL_PASSWORD.findall(value))
+    return [password for password in found if len(password) >= SHORTEST_MASKED_PASSWORD]
 
 
 def extended(env: Mapping[str, str], additions: Mapping[str, str]) -> dict[str, str]:

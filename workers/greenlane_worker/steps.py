@@ -74,7 +74,7 @@ class Steps:
             self._site.ending.check()
             if stopped := self._overdue(deadline):
                 limit = silence if stopped == "silence" else limit
-                self._session.dump_stacks(self._sandbox.pids())
+                self._sandbox.request_stacks(self._session.dump_stacks)
                 self._sandbox.end_processes(self._write)
                 log.say(f"timed out after {limit:g} s" + (" with no output" if stopped == "silence" else ""))
                 exit_code = -signal.SIGTERM.value

@@ -53,8 +53,8 @@ class Sandbox(Protocol):
     def wait(self, seconds: float, write: Callable[[bytes], None]) -> int | None:
         """Passes output on for up to `seconds`. Returns the exit code once all of it is passed on."""
 
-    def pids(self) -> list[int]:
-        """The job's live processes on this host."""
+    def request_stacks(self, on_this_host: Callable[[list[int]], None]) -> None:
+        """Has hung tests write their stacks. `on_this_host` can do it, given the job's live processes."""
 
     def end_processes(self, write: Callable[[bytes], None]) -> None:
         """Ends everything that the scripts so far have started, and passes on their last output."""

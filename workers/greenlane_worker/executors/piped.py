@@ -104,9 +104,9 @@ class PipedSandbox:
         code = self._pump(seconds, write, lambda line: line.removeprefix("-").isdecimal() and len(line) < 5)
         return None if code is None else int(code)
 
-    def pids(self) -> list[int]:
-        first = self._first_pid()
-        return descendants(first) if first > 0 else []
+    def request_stacks(self, on_this_host: Callable[[list[int]], None]) -> None:
+        if first := self._first_pid():
+            on_this_host(descendants(first))
 
     def end_processes(self, write: Callable[[bytes], None]) -> None:
         if self._driver.idle:

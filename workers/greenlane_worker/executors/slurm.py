@@ -20,6 +20,7 @@ from greenlane_worker.errors import CannotWork, MachineFault
 from greenlane_worker.executors import relay, supervisor
 from greenlane_worker.executors.interface import Bookmark, Sandbox, Site
 from greenlane_worker.gpus.inventory import MAX_GPUS, Device, declared
+from greenlane_worker.testing.plugin.endings import STACK_SIGNAL
 
 LOOK_SECONDS = 0.1
 SQUEUE_SECONDS = 5.0
@@ -114,8 +115,8 @@ class Allocation:
             self._check_alive(now=True)  # Pre-emption is not the job's failure.
         return None if answer is None else int(answer)
 
-    def pids(self) -> list[int]:
-        return []
+    def request_stacks(self, on_this_host: Callable[[list[int]], None]) -> None:
+        self._send(int(STACK_SIGNAL))
 
     def end_processes(self, write: Callable[[bytes], None]) -> None:
         if self._busy:
@@ -132,8 +133,8 @@ class Allocation:
     def close(self) -> None:
         _slurm("scancel", str(self._job))
 
-    def _send(self, script: str) -> None:
-        relay.publish(self._folder / f"command-{self._sent}", script)
+    def _send(self, command: str | int) -> None:
+        relay.publish(self._folder / f"command-{self._sent}", command)
         self._sent += 1
 
     def _load(self, name: str) -> Any:

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from greenlane.protocol import Gpu
@@ -81,7 +81,11 @@ class Gpus:
     def devices(self, indexes: Sequence[int]) -> list[Device]:
         if missing := set(indexes) - self._states.keys():
             raise MachineFault(f"This worker has no GPU {min(missing)}")
-        return [self._states[index].device for index in indexes]
+        devices = [self._states[index].device for index in indexes]
+        if devices and self._nvml is not None and not self._nvml.all_answer():
+            # CUDA leaves a lost GPU out of its count, so an index might name another job's.
+            return [replace(device, selector=device.uuid or device.selector) for device in devices]
+        return devices
 
     def offer(self) -> list[Gpu]:
         return [

@@ -38,16 +38,17 @@ class Nvml:
         self._handles: dict[int, Any] = {}
         self._events: Any = None
         self._started = False
+        self._count = 0
         try:
             pynvml.nvmlInit()
             self._started = True
-            count = pynvml.nvmlDeviceGetCount()
+            self._count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             absent = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
             logger.log(logging.INFO if absent else logging.WARNING, "No GPUs: %s", error)
             return
         found = []
-        for index in range(count):
+        for index in range(self._count):
             try:
                 found.append(self._describe(index))
             except pynvml.NVMLError as error:
@@ -92,6 +93,10 @@ class Nvml:
             needs_reset=bool(pending or failed),
             pids=tuple(sorted(computing)),
         )
+
+    def all_answer(self) -> bool:
+        """Of all the host's GPUs, not only this worker's."""
+        return all(index in self._handles and not self.read(index).lost for index in range(self._count))
 
     def xids(self) -> list[tuple[int, int]]:
         """The GPU's index and the code, for each Xid since the last call."""
