@@ -1,0 +1,41 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from greenlane.core.ledger import Entry, commit_status, run_state
+
+STATES = ["waiting", "queued", "running", "judging", "passed", "failed", "error", "aborted", "skipped"]
+entries = st.lists(
+    st.builds(Entry, st.sampled_from("ABC"), st.sampled_from(STATES), st.booleans()), max_size=8
+)
+
+
+@given(st.lists(st.sampled_from("ABC"), unique=True), entries)
+@settings(derandomize=True, max_examples=500, database=None)
+def test_green_means_that_each_required_job_passed_in_full_after_its_last_failure(required, entries):
+    status = commit_status(required, entries)
+    assert len(status.description) <= 140
+    if status.state == "success":
+        assert any(entry.state == "passed" and entry.counts for entry in entries)
+        for name in required:
+            ended = [each for each in entries if each.name == name and each.counts]
+            assert [each.state for each in ended if each.state in ("passed", "failed", "error")][
+                -1
+            ] == "passed"
+
+
+def test_chosen_tests_complete_nothing_but_their_failure_stands():
+    assert commit_status(["A"], [Entry("A", "passed", counts=False)]).missing == ("A",)
+    assert commit_status(["A"], [Entry("A", "passed"), Entry("A", "failed", counts=False)]).state == "failure"
+
+
+def test_stopping_a_rerun_does_not_erase_the_failure():
+    history = [Entry("A", "passed"), Entry("Extra", "failed"), Entry("Extra", "aborted")]
+    assert commit_status(["A"], history).failing == ("Extra",)
+
+
+def test_a_run_has_one_verdict():
+    assert run_state(["passed", "judging"]) == "running"
+    assert run_state(["error", "failed", "aborted"]) == "failed"
+    assert run_state(["error", "skipped"]) == "error"
+    assert run_state(["passed", "skipped"]) == "passed"
+    assert run_state(["skipped"]) == "failed"

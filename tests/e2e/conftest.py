@@ -1,0 +1,44 @@
+import pytest
+
+from support.fake_github import FakeGitHub
+from support.gitea import Gitea
+from support.servers import Postgres, Redis
+from support.stack import Gate
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    with Gitea() as server:
+        yield server
+
+
+@pytest.fixture
+def github():
+    with FakeGitHub() as server:
+        yield server
+
+
+@pytest.fixture(params=["github", "gitea"])
+def forge(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["embedded", "postgres and celery"])
+def backend(request):
+    """Settings for a `Stack`."""
+    if request.param == "embedded":
+        yield {}
+        return
+    with Redis() as redis:
+        yield {"database_url": request.getfixturevalue("postgres").new_database(), "broker_url": redis.url}
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Gate(tmp_path / "gate")
