@@ -53,7 +53,7 @@ def analyse_failure(message: str, details: str, *, rules: Sequence[Rule] = ()) -
     said = {line.text for line in body if line.raised}
     # The message counts as raised. Where the traceback repeats it, that copy is better: it has a place.
     head = [replace(line, number=0, raised=True) for line in _lines(message)[:MAX_MESSAGE_LINES]]
-    if head and head[0].text in said:
+    if head and any(text in head[0].text for text in said if len(text) > 8 or text == head[0].text):
         head = []
     lines = [*head, Line(-2, ""), *body]
     zones = zones_of(lines, in_failure=bool(said))

@@ -34,6 +34,7 @@ _PROGRESS = re.compile(
     r"|100% tests passed|All checks passed|Success: no issues|-- Build files have been written|(\[INFO\] )?BUILD SUCCESS"
     r"|Status: Downloaded newer|Setting up \S+ \(|Fetched [\d.,]+ \w+ in|OK \((skipped|expected)"
 )
+_CLASS_NAME = re.compile(r"(\w+\.)*[A-Z][a-z]\w+(: |$)")
 _COMMAND = re.compile(r"(\$|\++) [a-z./]")
 # In `assert "out of memory" in text`, the words are the test's own.
 _QUOTING = re.compile(r"""(FAILED \S+ - )?(AssertionError: )?assert (not )?[\[({b]*['"]""")
@@ -82,6 +83,14 @@ def _matches(
         if line.text not in known:
             known[line.text] = _judge(line.text, own, baseline)
         cause, penalty = known[line.text]
+        if (
+            cause is None
+            and index
+            and zones[index - 1] is Zone.SOURCE
+            and zone is Zone.PLAIN
+            and _CLASS_NAME.match(line.text)
+        ):
+            cause = None if baseline and baseline.has(line.text) else cause_of("Exception: of its own class")
         if cause is None or (penalty >= NEVER and not (line.raised and line.text.startswith("+"))):
             continue
         if line.raised:
@@ -136,7 +145,8 @@ def _weigh_places(
             holds = cause.name in (_TRUE_AFTERWARDS if index >= step.end else _TRUE_ANYWHERE)
             hit.score = hit.score - 15 if holds else min(hit.score - 50, OUTSIDE_THE_STEP)
             continue
-        hit.score -= _distance_penalty(lines[step.end - 1].number - lines[index].number, cause)
+        if not lines[index].raised:
+            hit.score -= _distance_penalty(lines[step.end - 1].number - lines[index].number, cause)
         hit.score -= LATER_STEP * min(number, 2)
         if zones[index] is Zone.PLAIN and cause.name not in _TRUE_ANYWHERE:
             if _any_between(progress, index, step.end):
@@ -162,7 +172,7 @@ def _first_of_its_kind(hits: list[Hit], lines: Sequence[Line], commands: list[in
     peers = (
         hit
         for hit in hits
-        if hit.score >= best.score - (12 if lines[hit.index].raised else 7 if hit.cause.weight >= 55 else 3)
+        if hit.score >= best.score - (7 if hit.cause.weight >= 55 else 3)
         and hit.cause.weight >= best.cause.weight - 3
         and not _any_between(commands, hit.index, best.index)
     )

@@ -24,8 +24,6 @@ OWN_WEIGHT = 120
 
 # The first rule that matches takes the line, so specific files come first.
 _FILES = ("machine", "gpu", "model", "build", "process")
-# Weaker rules match all over any log, so they count only near its end and near stronger ones.
-_SCAN_WEIGHT = 52
 
 
 @dataclass(frozen=True)
@@ -66,6 +64,8 @@ class Cause:
     category: str
     weight: int
     signs: Sequence[Sequence[str]]
+    landmarks: Sequence[str] = ()
+    """Plain words by which the rule is found in the middle of a long log, where patterns are too slow."""
     summary: str = ""
     advice: str = ""
     machine: bool = False
@@ -100,7 +100,7 @@ def _options(*, utf8: bool = False) -> Any:
     options = re2.Options()
     options.log_errors = False
     options.never_nl = True
-    options.max_mem = 2**23 if utf8 else 2**25
+    options.max_mem = 2**24
     if not utf8:
         options.encoding = (
             re2.Options.Encoding.LATIN1
@@ -145,8 +145,10 @@ def _union(rule: Cause | Doubt) -> str:
 
 
 @cache
-def _cause_set() -> PatternSet:
-    return PatternSet(map(_union, causes()))
+def _cause_sets() -> list[tuple[Sequence[Cause], PatternSet]]:
+    """RE2 builds its automaton as it reads, and several small ones are built much sooner than one large one."""
+    groups = [causes()[start : start + 10] for start in range(0, len(causes()), 10)]
+    return [(group, PatternSet(map(_union, group))) for group in groups]
 
 
 @cache
@@ -155,8 +157,11 @@ def _doubt_set() -> PatternSet:
 
 
 def cause_of(text: str) -> Cause | None:
-    found = _cause_set().matches(text.encode())
-    return causes()[min(found)] if found else None
+    data = text.encode()
+    for group, patterns in _cause_sets():
+        if found := patterns.matches(data):
+            return group[min(found)]
+    return None
 
 
 def penalty_of(text: str) -> int:
@@ -165,10 +170,6 @@ def penalty_of(text: str) -> int:
 
 def has_doubt(text: str, name: str) -> bool:
     return any(doubts()[index].name == name for index in _doubt_set().matches(text.encode()))
-
-
-def strong_patterns() -> list[str]:
-    return [_union(cause) for cause in causes() if cause.weight >= _SCAN_WEIGHT]
 
 
 class OwnRules:
@@ -188,7 +189,9 @@ class OwnRules:
         self._set = PatternSet((rule.pattern for rule in rules), utf8=True)
         self._seconds = self._MOST_SECONDS
         self._causes = [
-            Cause(f"own {rule.pattern}", rule.category, OWN_WEIGHT, (), rule.summary, rule.advice)
+            Cause(
+                f"own {rule.pattern}", rule.category, OWN_WEIGHT, (), summary=rule.summary, advice=rule.advice
+            )
             for rule in rules
         ]
 

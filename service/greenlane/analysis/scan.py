@@ -1,6 +1,6 @@
 """Reads a log of any size once, and keeps the bounded part of it that can explain a failure.
 
-That is its end, and the surroundings of the first and last places where each strong rule matches.
+That is its end, and the surroundings of the first and last places where each rule's landmarks occur.
 Python never looks at the other lines: RE2 takes them a piece at a time.
 """
 
@@ -14,15 +14,17 @@ from itertools import chain
 from typing import BinaryIO
 
 from greenlane.analysis.lines import ESCAPES, Line, clean
-from greenlane.analysis.rules import OwnRules, PatternSet, strong_patterns
-from greenlane.analysis.steps import MARKER_PATTERNS
+from greenlane.analysis.rules import OwnRules, PatternSet, causes
+from greenlane.analysis.steps import STEP_LANDMARKS
 
 PIECE_BYTES = 2**14
 TAIL_BYTES = 2**21
 TAIL_LINES = 15_000
-PLACES_PER_RULE = 3
+LONG_LOG_PIECES = 1000
+"""A log this long has used much of its time on being read, so only a fifth of that end is kept."""
+PLACES_PER_RULE = 2
 """How many pieces are kept from each end of a rule's matches."""
-CONTEXT_LINES = 30
+CONTEXT_LINES = 20
 
 
 @dataclass(slots=True)
@@ -46,11 +48,11 @@ def pieces(stream: BinaryIO) -> Iterator[Piece]:
             continue
         end = end or data.rfind(b"\r") + 1 or len(data)
         data, rest = data[:end], data[end:]
-        piece = Piece(number, ESCAPES.sub(b"", data) if b"\x1b" in data else data, data.count(b"\n"))
+        piece = Piece(number, data, data.count(b"\n"))
         number += piece.newlines
         yield piece
     if rest:
-        yield Piece(number, ESCAPES.sub(b"", rest), 0)
+        yield Piece(number, rest, 0)
 
 
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:
@@ -63,13 +65,19 @@ def _blocks(stream: BinaryIO) -> Iterator[bytes]:
 
 @cache
 def _landmarks() -> PatternSet:
-    """The patterns for cleaned lines, loosened to match raw ones, which have prefixes and carriage returns."""
-    loose = (re.sub(r"(?<![\[\\])\^", r"(?:^|[ \\t\\r:])", p) for p in (*strong_patterns(), *MARKER_PATTERNS))
-    return PatternSet(re.sub(r"(?<!\\)\$(?!\])", r"[ \\r]*$", pattern) for pattern in loose)
+    groups = [cause.landmarks for cause in causes() if cause.landmarks] + [[mark] for mark in STEP_LANDMARKS]
+    return PatternSet("|".join(map(_in_any_colour, words)) for words in groups)
+
+
+def _in_any_colour(words: str) -> str:
+    """Matching through colour codes is far quicker than removing them first."""
+    return r"(?:\x1b\[[0-9;]*[mK])*".join(map(re.escape, re.findall(r"\w+|\W", words)))
 
 
 def _rules_in(data: bytes, own: OwnRules | None) -> list[int]:
-    return [*_landmarks().matches(data), *(~index for index in (own.matches(data) if own else ()))]
+    """A repository's own rules get negative numbers."""
+    theirs = own.matches(ESCAPES.sub(b"", data).replace(b"\r", b"\n")) if own else ()
+    return [*_landmarks().matches(data), *(~index for index in theirs)]
 
 
 def telling_lines(stream: BinaryIO, own: OwnRules | None) -> list[Line]:
@@ -78,11 +86,12 @@ def telling_lines(stream: BinaryIO, own: OwnRules | None) -> list[Line]:
     before = b""
     firsts: dict[int, list[Piece]] = defaultdict(list)
     lasts: dict[int, deque[Piece]] = defaultdict(lambda: deque(maxlen=PLACES_PER_RULE))
-    for piece in pieces(stream):
+    for read, piece in enumerate(pieces(stream)):
+        share = 1 if read < LONG_LOG_PIECES else 0.2
         tail.append(piece)
         size += len(piece.data) + 100
         count += piece.newlines
-        while len(tail) > 2 and (size > TAIL_BYTES or count > TAIL_LINES):
+        while len(tail) > 2 and (size > share * TAIL_BYTES or count > share * TAIL_LINES):
             old = tail.popleft()
             size -= len(old.data) + 100
             count -= old.newlines
@@ -117,7 +126,7 @@ def _surroundings(piece: Piece, rules: set[int], own: OwnRules | None) -> Iterat
         + _numbered(piece.after, piece.first_line + piece.newlines)
         + inside
     )
-    for centre in {number for numbers in matches.values() for number in (numbers[0], numbers[-1])}:
+    for centre in {number for numbers in matches.values() for number in (*numbers[:2], numbers[-1])}:
         for number in range(centre - CONTEXT_LINES, centre + CONTEXT_LINES + 1):
             if number in lines:
                 yield number, lines[number]

@@ -22,7 +22,10 @@ _CLEAN_UP = (
     r"|Uploading artifacts for failed job|\[Pipeline\] \{ \(Declarative: Post Actions\)"
     r"|~~~ (Running \w+ (post-command|pre-exit)|Uploading artifacts))"
 )
-MARKER_PATTERNS = (_START, _FAILURE, _CLEAN_UP)
+STEP_LANDMARKS = (
+    "--- greenlane: ", "##[group]Run ", "##[error]", "[Pipeline] sh", "Post job cleanup", "after_script",
+    '" exited with 0', '" exited with 1', '" exited with 2', "failed and exited with", "= FAILURES =",
+)  # fmt: skip
 _MARKER = re.compile(f"(?P<start>{_START})|(?P<failure>{_FAILURE})|(?P<clean_up>{_CLEAN_UP})")
 # What the CI system says for itself is never the explanation.
 FURNITURE = re.compile(

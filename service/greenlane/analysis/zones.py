@@ -10,11 +10,11 @@ from greenlane.analysis.lines import Line
 class Zone(IntEnum):
     """The value is added to the weight of a rule that matches there."""
 
-    RAISED = 12
+    RAISED = 13
     PLAIN = 0
     SUMMARY = -3
-    CAPTURED = -20
-    OTHER_TESTS = -21
+    CAPTURED = -26
+    OTHER_TESTS = -22
     PASSED = -45
     SOURCE = -200
 
