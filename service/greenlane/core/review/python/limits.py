@@ -125,6 +125,9 @@ class _Finder:
                 yield from self._limit("timeout", [], value, scope, LOOSER)
         elif _CHECK.match(name) and not re.search("(?i)equal|called|raises", name):
             for value in call.args[2 if "close" in name.lower() else 1 :]:
+                if _TOLERANCE.search(last_name(value)):
+                    yield from self.named(last_name(value), value, scope)
+                    continue
                 found = self._limit(name, call.args[:1], value, scope, UNKNOWN)
                 yield from (limit for limit in found if isinstance(limit.value, float))
 

@@ -38,7 +38,7 @@ def pair(old: Sequence[Unit], new: Sequence[Unit], moved: Mapping[str, str]) -> 
         hosts = grown if len(lost) * len(grown) <= MAX_COMPARISONS else []
         if host := next((each for each in hosts if _took_in(each, unit, origins.get(each, []))), None):
             origins.setdefault(host, []).append(unit)
-        elif not unit.lines or not fresh_lines.issuperset(unit.lines):
+        elif not (unit.lines and fresh_lines.issuperset(unit.lines)) and not _spread(unit, fresh):
             gone.append(unit)
     return Pairing(origins, [unit for unit in new if unit not in origins], gone)
 
@@ -69,6 +69,12 @@ def _took_in(host: Unit, unit: Unit, was: Sequence[Unit]) -> bool:
     if len(shared) < 0.9 * len(unit.words) or not unit.callees <= host.callees:
         return False
     return not was or not shared <= was[0].words or host.cases != was[0].cases
+
+
+def _spread(unit: Unit, fresh: Sequence[Unit]) -> bool:
+    """Whether its cases have become tests of their own."""
+    parts = [each.words for each in fresh if unit.callees <= each.callees] if unit.cases else []
+    return len(parts) > 1 and unit.words <= set().union(*parts)
 
 
 def _function(unit: Unit) -> str:

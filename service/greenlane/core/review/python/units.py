@@ -124,9 +124,15 @@ def _test(path: str, function: Function, home: Scope, around: _Around) -> Unit:
 
 
 def _describe(unit: Unit, function: Function, reached: Sequence[Reached]) -> None:
+    framing: set[int] = set()
     for each in reached:
         node = each.node
-        if isinstance(node, ast.Constant):
+        if isinstance(node, ast.Call) and last_name(node) in ("parametrize", "param"):
+            # Only the values say what is tested.
+            framing |= {id(node.func), *map(id, node.args[: last_name(node) == "parametrize"])}
+        elif id(node) in framing:
+            continue
+        elif isinstance(node, ast.Constant):
             unit.words.add(repr(node.value))
         elif isinstance(node, ast.operator | ast.cmpop):
             unit.words.add(type(node).__name__)

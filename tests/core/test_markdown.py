@@ -1,0 +1,61 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from greenlane.core import commands, markdown
+
+RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+PIECES = [
+    *"`|\\*_[]()<>&#!~-+=:$ \n\r\tab1.",
+    "@maintainer",
+    "https://example.com",
+    "/bot run",
+    "```",
+    "<b>",
+    "#12",
+]
+hostile = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
+quick = settings(max_examples=200, derandomize=True, deadline=None)
+
+
+def assert_inert(source, tags):
+    html = RENDERER.render(source)
+    assert set(re.findall(r"<(\w+)", html)) <= tags
+    assert not re.search(r"@\w|://|#\d", re.sub(r"(?s)<code>.*?</code>", "", html))
+    assert commands.parse(source) == []
+    return html
+
+
+@quick
+@given(hostile)
+def test_code_stays_in_its_table_cell(words):
+    table = f"| a | b |\n|---|---|\n| {markdown.code(words)} | last |"
+    html = assert_inert(table, {"table", "thead", "tbody", "tr", "th", "td", "code"})
+    assert "<td>last</td>" in html
+
+
+@quick
+@given(hostile)
+def test_text_is_only_text(words):
+    assert_inert(markdown.text(words), {"p", "code"})
+
+
+@quick
+@given(hostile)
+def test_a_block_cannot_be_closed_from_inside(words):
+    assert assert_inert(markdown.block(words) + "\nafter", {"pre", "code", "p"}).endswith("<p>after</p>\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        ("test_loss failed, twice", "test_loss failed, twice"),
+        ("ask @maintainer about #12", "ask `@maintainer` about `#12`"),
+        ("1. *a* <b>", "1\\. \\*a\\* \\<b\\>"),
+    ],
+)
+def test_plain_words_stay_readable(words, shown):
+    assert markdown.text(words) == shown
