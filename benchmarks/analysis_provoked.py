@@ -6,6 +6,8 @@ A case is a category, a pattern that the first evidence line must match, and a s
 tool is missing are left out. Downloads go to a server of this script's own, on loopback.
 """
 
+# ruff: noqa: E501  (the cases are a table, one to a line)
+
 import argparse
 import io
 import os
@@ -87,7 +89,7 @@ CASES = [
     ("crash", "crashed|node down", test("os._exit(3)", flags="-n 1")),
     ("crash", "Sanitizer", script("int main(){int*p=new int;delete p;return *p;}", "g++ -fsanitize=address a.cc && ./a.out", "a.cc")),
     ("crash", "Floating", script("int main(int n,char**v){return 1%(n-1)+7/(n-1);}", "gcc a.c && ./a.out; exit", "a.c")),
-    ("crash", "SIGABRT|Abort", ranks("os.abort() if rank else d.barrier()")),
+    ("crash", "SIGABRT|Abort|exitcode: -6", ranks("os.abort() if rank else d.barrier()")),
     ("network", "503", "curl -fsS $SERVER/busy"),
     ("network", "503", "wget -t 1 $SERVER/busy"),
     ("network", "curl", "curl -sS $SERVER/short | tar xz"),

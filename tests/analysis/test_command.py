@@ -88,7 +88,7 @@ def test_the_labelled_reports():
 
 H100 = {
     "cascade": ("gpu_fault", "operation not supported", "test_paged_cache_write"),
-    "device-assert": ("gpu_fault", "assert", "test_embedding_lookup"),
+    "device-assert": ("gpu_fault", "index is out of range|device-side assert", "test_embedding_lookup"),
     "oom": ("gpu_oom", "512 GiB of a 79 GiB card", "test_unfused_attention[131072]"),
     "orphan-oom": ("gpu_oom", "8 GiB while another process held 74", "test_long_context"),
     "no-device": ("gpu_hardware", "No CUDA GPUs", "test_forward[128]"),
@@ -110,6 +110,6 @@ def test_failures_recorded_on_an_h100():
             test,
             1,
         ), path
-        assert words in row["summary"], path
+        assert any(choice in row["summary"] for choice in words.split("|")), path
         assert row["machine"] == (path.stem in ("orphan-oom", "no-device")), path
         assert row["poisons"] == (path.stem in ("cascade", "device-assert", "hang")), path

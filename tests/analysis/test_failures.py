@@ -173,9 +173,9 @@ def test_a_near_miss_on_the_base_does_not_excuse_a_gross_error():
 @pytest.mark.parametrize(
     ("asked", "free", "holders", "machine"),
     [
-        (8, 4, "Process 9 has 74.00 GiB memory in use. Including non-PyTorch memory, this process has 1.00 GiB", True),
-        (512, 4, "Process 9 has 74.00 GiB memory in use. Including non-PyTorch memory, this process has 1.00 GiB", False),
-        (8, 4, "Including non-PyTorch memory, this process has 75.00 GiB", False),
+        (8, 4, "Process 9 has 74.00 GiB memory in use. Besides, this process has 1.00 GiB", True),
+        (512, 4, "Process 9 has 74.00 GiB memory in use. Besides, this process has 1.00 GiB", False),
+        (8, 4, "Besides, this process has 75.00 GiB", False),
         (8, 4, "Process 9 has 75.00 GiB", False),
     ],
     ids=["a neighbour", "absurd", "its own", "its own, in a container"],

@@ -152,3 +152,12 @@ def test_any_text_gives_a_finding_that_is_safe_to_print(text):
         assert len(finding.summary) <= 200
         assert not {"\n", "\r", "\x1b"} & set(finding.summary)
         assert all(1 <= number <= text.count("\n") + 1 for number in finding.evidence)
+
+
+def test_a_projects_own_check_is_known_by_its_command():
+    assert verdict("+ python tools/check_copyright.py", "ops/norm.py") == ("lint", 2)
+
+
+def test_the_workers_time_limit_names_the_test_that_was_running():
+    finding = read("--- greenlane: test\nt.py::test_ring \ngreenlane: timed out after 600 s with no output\n")
+    assert (finding.category, finding.test) == ("timeout", "t.py::test_ring")

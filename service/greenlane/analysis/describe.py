@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 from greenlane.analysis.evidence import clip, excerpt
@@ -24,7 +25,8 @@ _ONE_CAUSE = {
 _REFUSED_CLASS = re.compile(r"Unsupported global: GLOBAL ([\w.]+)|Unsupported class ([\w.]+)")
 _KERNEL_ASSERT = re.compile(r"thread: \[[\d, ]+\] Assertion `(.*)` failed")
 _INDEX = re.compile(r"(?i)index|idx|out of bounds|n_classes")
-_SUMMARY_ROW = re.compile(r"^(?:FAILED|ERROR) \S+::.*? - ")
+_SUMMARY_ROW = re.compile(r"^(?:FAILED|ERROR) \S+::.*? - |^greenlane: ")
+_ONLY_A_LEAD = re.compile(r":$|^\S+:\d+(: Failure)?$")
 _LOCAL_HOST = re.compile(r"localhost|127\.0\.0\.1|\[::1\]|0\.0\.0\.0|testserver")
 
 
@@ -34,8 +36,9 @@ def describe(lines: Sequence[Line], hit: Hit) -> Finding:
     text = "\n".join(part.text for part in message)
     place = place_of(lines, hit.index)
     headline = _SUMMARY_ROW.sub("", line.text)
-    if headline.endswith(":") and line is not message[-1]:
-        headline += " " + message[message.index(line) + 1].text
+    if _ONLY_A_LEAD.search(headline):
+        below = [part.text for part in message[message.index(line) + 1 :]]
+        headline = " ".join([headline, *below[: 1 if headline.endswith(":") else 3]])
     shown = message[max(message.index(line) - 3, 0) :]
     finding = Finding(
         cause.category,
@@ -119,9 +122,7 @@ def _stopped(finding: Finding, lines: Sequence[Line], index: int, place: Place) 
 
 def _triton(finding: Finding, lines: Sequence[Line], index: int, message: Sequence[Line]) -> Finding:
     """Triton's message is a position and the kernel's source. The reason follows its caret, or was raised before."""
-    after_caret = [
-        below.text for above, below in zip(message, message[1:], strict=False) if above.text == "^"
-    ]
+    after_caret = [below.text for above, below in pairwise(message) if above.text == "^"]
     before = [line.text for line in lines[max(index - 300, 0) : index] if re.match(r"\w+Error: ", line.text)]
     reason = next(iter(after_caret + before[-1:]), "")
     if not reason:

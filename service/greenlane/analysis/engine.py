@@ -14,7 +14,7 @@ from greenlane.analysis.ranking import Hit, rank
 from greenlane.analysis.rules import Cause, Rule, compile_own
 from greenlane.analysis.scan import telling_lines
 from greenlane.analysis.signature import signature
-from greenlane.analysis.steps import Step, failed_steps
+from greenlane.analysis.steps import Step, failed_steps, ran_a_static_check
 from greenlane.analysis.zones import zones_of
 
 MAX_MESSAGE_LINES = 40
@@ -40,6 +40,8 @@ def analyse_log(stream: BinaryIO, *, baseline: Baseline | None = None, rules: Se
     if not hits:
         return _NOTHING
     best = hits[0]
+    if best.cause.category == "unknown" and ran_a_static_check(lines, best.index):
+        best = replace(best, cause=replace(best.cause, category="lint"))
     finding = describe(lines, best)
     test = unfinished_test(lines, best.index) or failed_test(lines, best.index)
     if best.cause is _CUT_OFF:

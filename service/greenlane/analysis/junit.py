@@ -99,7 +99,7 @@ class _BoundedTree(TreeBuilder):
         self.lines_before = lines_before
         self.depth = self.elements = 0
 
-    def start(self, tag: str, attrs: dict[str, str], /) -> Element:  # type: ignore[override]
+    def start(self, tag: str, attrs: dict[str, str], /) -> Element:
         self.depth += 1
         self.elements += 1
         if self.depth > MAX_DEPTH:

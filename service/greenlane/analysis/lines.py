@@ -27,7 +27,7 @@ _PREFIX = re.compile(
       | \#\d+\ \d+\.\d+(?:\ |$)                         # BuildKit
       | [a-z][\w.-]*[-_]\d+\ +\|\ ?                     # Compose
       | \[pod/[^\]]+\]\ ?                               # kubectl logs --prefix
-      | [\w.-]*(?:node|worker|gpu|host)[\w.-]*\d:\      # pdsh, DeepSpeed
+      | [\w.-]{{0,20}}(?:node|worker|gpu|host)[\w.-]{{0,20}}\d:\      # pdsh, DeepSpeed
       | INTERNALERROR>\ ?
     )*)
     """,

@@ -27,12 +27,14 @@ _TORCH = re.compile(
 _NUMPY = re.compile(rf"Max (absolute|relative) difference(?: among violations)?: +({_N})")
 _NUMPY_LIMITS = re.compile(rf"rtol=({_N}), atol=({_N})")
 _APPROX = re.compile(rf"(?P<got>{_N}) == (?P<want>{_N}) (?:±|\+/-) (?P<limit>{_N})")
-_DIFFERENCE = re.compile(rf"(?s)The difference between .*? is ({_N}), which exceeds (.*?), where")
+_DIFFERENCE = re.compile(
+    rf"(?s)The difference between .{{1,200}}? is ({_N}), which exceeds (.{{1,100}}?), where"
+)
 _DELTA = re.compile(rf"within ({_N}) (delta|places) \(({_N}) difference")
 _COMPARISON = re.compile(
     rf"assert \(?({_N}) ([<>])=? ({_N})|({_N}) not (less|greater) than (?:or equal to )?({_N})"
 )
-_METRIC = r"(?i:\b(\w*(?:loss|accuracy|perplexity|ppl|bleu|psnr|similarity|diff|difference|mse)|(?:max|rel|abs)\w*[ _]err\w*))"
+_METRIC = r"(?i:\b(\w*(?:loss|accuracy|perplexity|ppl|bleu|score|similarity|diff|mse)|(?:max|rel|abs)\w*[ _]err\w*))"
 _PROSE = re.compile(
     rf"{_METRIC}\b[^\d\n]{{0,20}}({_N})[^\d\n]{{0,30}}?"
     rf"(?i:[<>]|exceed|above|below|under|over|threshold|limit|toleran|expected|required|than)[^\d\n]{{0,40}}({_N})"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from greenlane.analysis.baseline import Baseline
 from greenlane.analysis.lines import Line, message_at, neighbours
 from greenlane.analysis.rules import OWN_WEIGHT, Cause, OwnRules, cause_of, links, penalty_of
-from greenlane.analysis.steps import FURNITURE, Step
+from greenlane.analysis.steps import COMMAND, FURNITURE, Step
 from greenlane.analysis.zones import Zone
 
 NEVER = 100
@@ -30,14 +30,12 @@ _RETRY = re.compile(
     r"|non-?fatal|\bignoring\b|attempt \d+\S* (succeeded|failed[,;] )|succeeded (on|after)"
 )
 _PROGRESS = re.compile(
-    r"Successfully (installed|built)|Installed \d+ packages|=+ test session starts|(=+ )?\d+ passed(?!.*(failed|error))"
-    r"|100% tests passed|All checks passed|Success: no issues|-- Build files have been written|(\[INFO\] )?BUILD SUCCESS"
+    r"Successfully (installed|built)|Installed \d+ packages|=+ test session starts"
+    r"|(=+ )?\d+ passed(?!.*(failed|error))|100% tests passed|All checks passed|Success: no issues"
+    r"|-- Build files have been written|(\[INFO\] )?BUILD SUCCESS"
     r"|Status: Downloaded newer|Setting up \S+ \(|Fetched [\d.,]+ \w+ in|OK \((skipped|expected)"
 )
 _CLASS_NAME = re.compile(r"(\w+\.)*[A-Z][a-z]\w+(: |$)")
-_COMMAND = re.compile(r"(\$|\++) [a-z./]")
-# In `assert "out of memory" in text`, the words are the test's own.
-_QUOTING = re.compile(r"""(FAILED \S+ - )?(AssertionError: )?assert (not )?[\[({b]*['"]""")
 # The scheduler has its say after the step, and set-up or clean-up often prints `nvidia-smi` or `dmesg`.
 _TRUE_ANYWHERE = {"gpu-broken", "driver-mismatch"}
 _TRUE_AFTERWARDS = {"time-limit", "host-memory", *_TRUE_ANYWHERE}
@@ -62,7 +60,7 @@ def rank(
 ) -> list[Hit]:
     """Every line that could be the cause, the likeliest first."""
     matched = list(_matches(lines, zones, own, baseline))
-    commands = [index for index, line in enumerate(lines) if not line.indent and _COMMAND.match(line.text)]
+    commands = [index for index, line in enumerate(lines) if not line.indent and COMMAND.match(line.text)]
     _weigh_places(matched, lines, zones, steps, commands)
     hits = sorted((hit for hit in matched if hit.score >= LEAST_SCORE), key=lambda hit: -hit.score)
     if not hits:
@@ -103,7 +101,7 @@ def _matches(
 
 
 def _judge(text: str, own: OwnRules | None, baseline: Baseline | None) -> tuple[Cause | None, int]:
-    cause = (own and own.cause_of(text)) or cause_of("assert _" if _QUOTING.match(text) else text)
+    cause = (own and own.cause_of(text)) or cause_of(text)
     if cause is None or (baseline and baseline.has(text)) or (cause.weight < 40 and FURNITURE.match(text)):
         return None, 0
     penalty = penalty_of(text)
@@ -112,7 +110,7 @@ def _judge(text: str, own: OwnRules | None, baseline: Baseline | None) -> tuple[
 
 def _was_handled(lines: Sequence[Line], index: int, cause: Cause) -> bool:
     for below in neighbours(lines, index, 1, 2):
-        if _COMMAND.match(below.text) or FURNITURE.match(below.text):
+        if COMMAND.match(below.text) or FURNITURE.match(below.text):
             break
         if _RETRY.search(below.text, 0, 300):
             retried = cause_of(below.text)

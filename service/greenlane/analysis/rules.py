@@ -23,7 +23,7 @@ OWN_WEIGHT = 120
 """A repository knows its logs better than we do."""
 
 # The first rule that matches takes the line, so specific files come first.
-_FILES = ("machine", "gpu", "model", "build", "process")
+_FILES = ("plain", "machine", "gpu", "model", "build", "process")
 
 
 @dataclass(frozen=True)

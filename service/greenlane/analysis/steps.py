@@ -33,6 +33,12 @@ FURNITURE = re.compile(
     r"|Done\. Your build exited|Your build has been stopped|Finished: FAILURE|Cleaning up "
 )
 
+COMMAND = re.compile(r"(\$|\++) [a-z./]|##\[group\]Run |--- greenlane: ")
+_STATIC_CHECK = re.compile(
+    r"(?i)lint|\b(ruff|black|isort|flake8|mypy|pyright|pre-commit|prettier|yapf|codespell|shellcheck|spdx)\b"
+    r"|clang-(format|tidy)|fmt\b|licen[cs]e|copyright|check.(format|style|header)"
+)
+
 
 @dataclass(frozen=True)
 class Step:
@@ -67,3 +73,9 @@ def failed_steps(lines: Sequence[Line]) -> list[Step]:
         elif clean_up is None:
             start = index
     return steps or [Step(start, len(lines) if clean_up is None else clean_up)]
+
+
+def ran_a_static_check(lines: Sequence[Line], index: int) -> bool:
+    """Projects write their own checks, in their own words, but the command tends to give them away."""
+    command = next((line.text for line in reversed(lines[:index]) if COMMAND.match(line.text)), "")
+    return _STATIC_CHECK.search(command) is not None and " install " not in command
