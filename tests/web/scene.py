@@ -37,7 +37,7 @@ def sha(*seed):
 
 def passing_lines(count):
     for number in range(count):
-        yield f"tests/attention/test_fp8.py::test_forward[{number}-e4m3] \x1b[32mPASSED\x1b[0m \x1b[32m[{100 * number // count:3}%]\x1b[0m"
+        yield f"tests/attention/test_fp8.py::test_forward[{number}-e4m3] \x1b[32mPASSED\x1b[0m"
 
 
 def failing_log():
@@ -307,7 +307,7 @@ def _large_run(write):
             "RuntimeError: CUDA error: an illegal memory access was encountered",
             "base",
             category="cuda-error",
-            why="Fails again in a fresh process, and fails in the same way on the base commit.",
+            why="Fails in the same way on the base commit.",
         )
     running = write.shards(
         run, "A10-PyTorch", ["passed"] * 20 + ["running"] * 2 + ["queued"] * 10, gpu_type="A10"

@@ -87,7 +87,7 @@ def log(
 
 
 def _follow(client: Client, job: dict[str, Any], output: "_Output") -> str:
-    """Goes from each attempt to the next, and outlasts a restart of the service. Returns the job's last state."""
+    """Goes on through new attempts, and restarts of the service. Returns the job's last state."""
     position = max(0, len(job["attempts"]) - 1)
     failed_polls, said = 0, None
     while True:

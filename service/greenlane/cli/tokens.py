@@ -1,4 +1,4 @@
-"""`greenlane tokens`: an operator's view of everyone's API tokens. People manage their own on the dashboard."""
+"""`greenlane tokens`: everyone's API tokens, for an operator. The dashboard shows people their own."""
 
 import json
 import re

@@ -6,6 +6,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
+from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from greenlane.ops.context import Context
@@ -23,6 +24,9 @@ from greenlane.web.dashboard import (
     token_pages,
 )
 
+API = (account, runs, pulls, jobs, logs, tests, fleet)
+PAGES = (run_pages, job_pages, ranking_pages, fleet_page, sign_in, token_pages)
+
 
 def mount(app: FastAPI, ctx: Context) -> None:
     """Serves whatever none of `app`'s own routes match, so those pay nothing for our guards."""
@@ -34,13 +38,17 @@ def mount(app: FastAPI, ctx: Context) -> None:
         docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse_input},
+        exception_handlers={
+            HTTPException: _refuse,
+            RequestValidationError: _refuse_input,
+            OperationalError: _database_is_away,
+        },
     )
     site.state.site = Site(ctx, Roles(ctx))
     token = Depends(HTTPBearer(auto_error=False, description="An API token. Public repositories need none."))
-    for part in (account, runs, pulls, jobs, logs, tests, fleet):
+    for part in API:
         site.include_router(part.router, prefix=PREFIX, dependencies=[token])
-    for pages in (run_pages, job_pages, ranking_pages, fleet_page, sign_in, token_pages):
+    for pages in PAGES:
         site.include_router(pages.router, include_in_schema=False)
     site.mount("/static", rendering.static_files())
     site.add_middleware(Guard, settings=ctx.settings)
@@ -53,6 +61,11 @@ def _refuse(request: Request, error: HTTPException) -> Response:
     return rendering.refusal(request, error.status_code, error.detail)
 
 
+def _database_is_away(request: Request, error: OperationalError) -> Response:
+    # Even a page's heading needs the database, to say who is signed in.
+    return JSONResponse({"detail": "The database cannot be reached. Try again shortly."}, 503)
+
+
 def _refuse_input(request: Request, error: RequestValidationError) -> Response:
-    causes = [f"`{each['loc'][-1]}`: {each['msg'].removeprefix('Value error, ')}." for each in error.errors()]
+    causes = [f"`{each['loc'][:2][-1]}`: {each['msg'].removeprefix('Value error, ')}." for each in error.errors()]
     return _refuse(request, HTTPException(422, " ".join(causes)))

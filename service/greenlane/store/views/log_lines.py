@@ -69,7 +69,7 @@ def _as_shown(raw: bytes) -> str:
 
 
 def search(logs: Logs, attempt_id: int, needle: str, page: Slice, *, at_start: bool = False) -> Rows[Line]:
-    """Lines that hold the needle, or begin with it, whatever its case and colours. A cursor is a line's number."""
+    """Lines that hold the needle or begin with it, in any case and colours. A cursor is a line's number."""
     size = logs.size(attempt_id)
     first = page.cursor or 1
     if not size or first > count(logs, attempt_id):
@@ -97,7 +97,7 @@ def search(logs: Logs, attempt_id: int, needle: str, page: Slice, *, at_start: b
 
 
 def _chunks(stream: BinaryIO, number: int) -> Iterator[tuple[int, str]]:
-    """Plain text with the number of its first line. Only a line longer than a chunk is cut, with an overlap."""
+    """Plain text, with its first line's number. Only a line longer than a chunk is cut, with an overlap."""
     overlap = b""
     while raw := stream.read(_CHUNK_BYTES):
         raw = overlap + raw + stream.readline(_CHUNK_BYTES)

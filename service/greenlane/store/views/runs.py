@@ -95,4 +95,4 @@ def counting_jobs(db: Session, tree_ids: Collection[int]) -> dict[int, dict[str,
 
 def newest_run_ids(db: Session, tree_ids: Collection[int]) -> dict[int, int]:
     query = select(Run.tree_id, func.max(Run.id)).where(Run.tree_id.in_(tree_ids)).group_by(Run.tree_id)
-    return {tree_id: run_id for tree_id, run_id in db.execute(query)}
+    return dict(db.execute(query).all())

@@ -51,4 +51,4 @@ def history(db: Session, test_id: int, base_only: bool, page: Slice) -> Rows[Res
 
 def trees_of_jobs(db: Session, job_ids: Collection[int]) -> dict[int, Tree]:
     query = select(Job.id, Tree).join(Job.tree).where(Job.id.in_(job_ids)).options(joinedload(Tree.pull))
-    return {job_id: tree for job_id, tree in db.execute(query)}
+    return dict(db.execute(query).all())

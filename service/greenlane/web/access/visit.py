@@ -101,7 +101,7 @@ class Visit:
             return list(owners.repos(db))
 
     def admit(self, table: type[Row], row_id: int) -> Repo:
-        """The row's repository, if the visitor may read it. No connection is held while the forge is asked."""
+        """The row's repository, if the visitor may read it. No connection is held while the forge answers."""
         with self.ctx.db.read() as db:
             repo = owners.repo_of(db, table, row_id)
         if repo is None or not self.may_read(repo):

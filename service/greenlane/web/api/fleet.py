@@ -1,4 +1,4 @@
-"""The workers, the queue, and where GPU time went. Of a repository that the caller may not read, nothing shows."""
+"""The workers, the queue, and where GPU time went. Only readable repositories show."""
 
 from datetime import UTC, date, datetime
 from typing import Annotated, Literal

@@ -44,7 +44,7 @@ def download_log(
 
 @router.get("/attempts/{attempt_id}/log/search")
 def search_log(visit: Visiting, attempt_id: Id, text: Needle, page: Paging) -> Page[Match]:
-    """Lines that hold `text`, whatever its case and colours. In a very large log, a page may be empty yet have a next."""
+    """Lines that hold `text`, in any case and colours. In a huge log, an empty page may have a next."""
     visit.admit(tables.Attempt, attempt_id)
     found = log_lines.search(visit.ctx.logs, attempt_id, text, page)
     return page_of(found, lambda line: Match(line=line.number, text=line.text))

@@ -1,7 +1,7 @@
 """Runs, and the actions on them."""
 
 from datetime import datetime
-from typing import Literal, Self
+from typing import Self
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import PlainTextResponse
@@ -19,7 +19,7 @@ from greenlane.web.api.paging import MAX_ID, Id, Number, Page, Paging, Words, pa
 
 router = APIRouter(tags=["runs"])
 
-ActionName = Literal["rerun-failed", "rerun-job", "rerun-all", "cancel"]
+DECLINED = 409
 
 
 class Run(Model):
@@ -53,7 +53,7 @@ class RunDetail(Run):
 
 
 class Action(BaseModel):
-    action: ActionName
+    action: actions.Action
     job_id: int | None = Field(
         default=None, ge=0, le=MAX_ID, description="For `rerun-job`, one of the run's jobs."
     )
@@ -131,14 +131,15 @@ def act_on_run(visit: Changing, run_id: Id, asked: Action) -> Acted:
         raise HTTPException(403, "This API token is read-only.")
     if visit.visitor is None or not visit.may_act(repo.id):
         raise HTTPException(403, f"Only people with write permission on {repo.name} can rerun or cancel.")
-    if repo.id not in visit.ctx.repos:
-        raise HTTPException(409, f"{repo.name} is not in this service's settings, so it cannot run its jobs.")
     with visit.ctx.db.read() as db:
         if asked.job_id is not None and db.get(tables.RunJob, (run_id, asked.job_id)) is None:
             raise not_found("job in this run")
     try:
-        return Acted.of(actions.act(visit.ctx, run_id, asked.action, visit.visitor.login, asked.job_id))
+        acted = actions.act(visit.ctx, run_id, asked.action, visit.visitor.login, asked.job_id)
     except actions.NotAllowed as refusal:
         raise HTTPException(403, str(refusal)) from None
     except (Unavailable, Refused) as error:
         raise HTTPException(502, f"The forge could not be asked, so try again shortly. {error}") from None
+    if acted.run_id is None and asked.action != "cancel":
+        raise HTTPException(DECLINED, acted.message)
+    return Acted.of(acted)

@@ -21,7 +21,7 @@ _BY_HUE = ("red", "yellow", "green", "cyan", "blue", "magenta")
 
 @dataclass
 class Pen:
-    """A style lasts from one line into the next. Every colour maps to one that is legible on the log's ground."""
+    """A style lasts from one line into the next. Every colour maps to one that is legible in the log."""
 
     colour: str | None = None
     ground: str | None = None

@@ -54,6 +54,14 @@ def hours(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or not value else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
 
 
+def gpu_time(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{hours(seconds / 3600)} GPU-hours"
+    return (
+        counted(round(seconds / 60), "GPU-minute") if seconds >= 60 else counted(round(seconds), "GPU-second")
+    )
+
+
 def sentence(text: str) -> str:
     """Reasons are stored as phrases or as sentences."""
     return text[:1].upper() + text[1:] + ("." if text and text[-1] not in ".!?…" else "")
@@ -93,6 +101,7 @@ ALL: dict[str, Callable[..., Any]] = {
         counted,
         number,
         hours,
+        gpu_time,
         sentence,
         marked,
         with_code,

@@ -103,7 +103,6 @@ def _environment() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         auto_reload=False,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(filters.ALL)

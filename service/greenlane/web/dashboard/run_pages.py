@@ -77,7 +77,12 @@ def run_page(visit: Visiting, run_id: Id) -> Response:
 
 @router.post("/runs/{run_id}/actions")
 def press_button(visit: Changing, run_id: Id, asked: Annotated[runs.Action, Form()]) -> Response:
-    acted = runs.act_on_run(visit, run_id, asked)
+    try:
+        acted = runs.act_on_run(visit, run_id, asked)
+    except HTTPException as refusal:
+        if refusal.status_code != runs.DECLINED:
+            raise
+        return redirect(visit, f"/runs/{run_id}", refusal.detail)
     return redirect(visit, f"/runs/{acted.run_id or run_id}", acted.message)
 
 
@@ -91,4 +96,5 @@ def pull_page(visit: Visiting, owner: str, name: str, number: Id, cursor: Cursor
         first = {*pull.status.failing}, {*pull.status.missing}, {*pull.status.running}
         names.sort(key=lambda name: [name not in group for group in first])
     recent = runs.list_runs(visit, Slice(COMMITS_ON_A_PAGE), pull.repo, number)
-    return render(visit, "pull.html", pull=pull, job_names=names, runs=recent, cursor=cursor)
+    states = {job.state for commit in pull.commits.items for job in commit.jobs.values()}
+    return render(visit, "pull.html", pull=pull, job_names=names, states=states, runs=recent, cursor=cursor)

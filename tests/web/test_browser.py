@@ -1,0 +1,132 @@
+"""The pages in Chromium, over the scene."""
+
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from greenlane.store import tables as t
+from web import scene, serving
+
+AXE = next(Path(__file__).with_name("vendor").glob("axe-*.js"))
+# axe takes seconds over hundreds of rows, and the first few have every kind of row.
+AUDIT = """async () => {
+  const rows = ":is(tbody, .runs, .tiles, .shards div) > :nth-child(n+9)";
+  const lines = ".line:not(.step, .evidence, :nth-child(-n+5))";
+  document.querySelectorAll(`${rows}, ${lines}`).forEach((each) => each.remove());
+  document.querySelectorAll("details:not(.menu)").forEach((each) => (each.open = true));
+  const { violations } = await axe.run({ resultTypes: ["violations"], preload: false });
+  return violations.map((each) => `${each.id} (${each.impact}): ${each.nodes[0].html}`);
+}"""
+
+
+@pytest.mark.parametrize(("theme", "width"), [("light", 1280), ("dark", 375)])
+def test_every_page_fits_and_axe_finds_nothing(local, page, theme, width):
+    page.emulate_media(color_scheme=theme)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.add_init_script(path=AXE)
+    page.route(
+        "**/*", lambda route: route.abort() if "hx-request" in route.request.headers else route.fallback()
+    )
+    found = {}
+    for name, path in serving.pages(local).items():
+        page.goto(local.url + path)
+        too_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
+        found[name] = ["scrolls sideways"] * too_wide + page.evaluate(AUDIT)
+    assert {name: faults for name, faults in found.items() if faults} == {}
+
+
+def test_markup_from_strangers_stays_text(local, page):
+    job = f"/jobs/{local.strange_job}"
+    paths = [
+        "/",
+        f"/runs/{local.strange_run}",
+        f"/repos/{local.repo}/pulls/2390",
+        f"/tests/{local.strange_test}",
+    ]
+    for path in (*paths, f"{job}/tests", f"{job}/reproduce", "/tests?q=script", f"{job}?q=script"):
+        page.goto(local.url + path)
+        assert scene.MARKUP in page.locator("main").text_content(), path
+        assert page.locator("main :is(img, script), [href^=javascript]").count() == 0, path
+    expect(page.locator("#L2 .red")).to_have_text(scene.MARKUP + "link")
+    with page.expect_download():
+        page.goto(f"{local.url}{job}/artifacts")
+        page.get_by_role("link", name="index").click()
+    assert page.evaluate("window.ran") is None
+
+
+def test_a_log_opens_at_its_evidence_and_is_searched_folded_and_linked(local, page):
+    page.goto(f"{local.url}/jobs/{local.failed_job}")
+    expect(page.locator(".evidence")).to_contain_text("Tensor-likes are not close")
+    expect(page.locator(".evidence")).to_be_in_viewport()
+
+    page.locator("#L700 a").click()
+    assert page.url.endswith(f"?attempt={local.failed_attempt}&line=700#L700")
+    page.get_by_role("button", name="Run the failed tests again").click()
+    expect(page.locator("#L710")).to_be_hidden()
+    page.get_by_text("Show later lines").click()
+    expect(page.locator("#L1200")).to_be_attached()
+    expect(page.locator("#L1200")).to_be_hidden()
+    page.get_by_text("Show earlier lines").click()
+    expect(page.locator("#L4")).to_be_attached()
+    expect(page.locator("#L505")).to_be_in_viewport()
+
+    page.keyboard.press("/")
+    page.keyboard.type("6 FAILED\n")
+    page.locator("#matches li a").click()
+    expect(page.locator(".chosen")).to_contain_text("6 failed")
+    expect(page.locator(".chosen")).to_be_in_viewport()
+
+    page.locator("summary", has_text="Steps").click()
+    page.get_by_role("link", name="Install").click()
+    expect(page.locator("#L3")).to_have_text("3100% installed")
+    expect(page.locator("#L3")).to_be_in_viewport()
+
+
+def test_a_live_log_is_followed_without_gaps_or_endless_growth(local, page):
+    with local.ctx.db.read() as db:
+        attempt = db.get(t.Job, local.running_job).attempt_id
+
+    def write(text):
+        local.ctx.logs.append(attempt, local.ctx.logs.size(attempt), text.encode())
+
+    page.goto(f"{local.url}/jobs/{local.running_job}")
+    write("..")
+    expect(page.locator("#L32")).to_have_text("32test_slow.py ..")
+    write(".\n" + "more\n" * 5200 + "the last\n")
+    expect(page.locator("#L5233")).to_be_in_viewport()
+    expect(page.locator("#log-earlier")).to_be_attached()
+    numbers = page.locator(".line").evaluate_all("lines => lines.map(line => Number(line.id.slice(1)))")
+    assert numbers[0] > 2000 and numbers == list(range(numbers[0], 5234))
+
+
+def test_the_keyboard_is_enough_and_an_update_keeps_its_place(local, page):
+    def tab_to(name):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if name in page.evaluate("document.activeElement.textContent"):
+                return
+        pytest.fail(f"Tab never reached {name}")
+
+    page.goto(f"{local.url}/?state=running")
+    tab_to("Support sliding windows")
+    with page.expect_response(lambda response: "hx-request" in response.request.headers):
+        page.evaluate("document.querySelector('.runs .times span').textContent = 'old'")
+    expect(page.locator(".runs .times")).not_to_contain_text("old")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Running")).to_be_visible()
+    page.wait_for_load_state()
+    tab_to("Open the log")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile(f"#L{scene.EVIDENCE_LINE}$"))
+
+
+def test_a_filter_lives_in_the_address(local, page):
+    page.goto(local.url)
+    page.get_by_label("State").select_option("failed")
+    page.get_by_label("Author").fill("outsider")
+    page.get_by_role("button", name="Filter").click()
+    expect(page).to_have_url(f"{local.url}/?state=failed&author=outsider")
+    expect(page.locator(".runs > li")).to_have_count(2)
+    expect(page.get_by_label("Author")).to_have_value("outsider")
