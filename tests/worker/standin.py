@@ -153,8 +153,8 @@ class StandIn:
         with self.changed:
             if not (self.poll and self.poll.session == poll.session and self.poll.sequence > poll.sequence):
                 self.poll = poll
-            for held in poll.held:
-                self.jobs[held.attempt].taken = True
+            for number, job in self.jobs.items():
+                job.taken |= bool(job.results) or any(held.attempt == number for held in poll.held)
             self.changed.notify_all()
             self.changed.wait_for(lambda: self.poll is not poll or orders() != Orders(), poll.wait)
             return orders() if self.poll is poll else Orders()

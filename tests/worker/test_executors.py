@@ -6,7 +6,10 @@ import sys
 import pytest
 
 from greenlane.protocol import Cache, Round
+from greenlane.store.tables import Job
+from support.fake_github import FakeGitHub
 from support.parts import program
+from support.stack import Stack
 from worker import parts
 from worker.standin import HANGS, processes_with, until
 
@@ -124,3 +127,23 @@ def test_a_container_has_its_images_environment_and_shared_memory(service, start
     for image in ("--help", "dir:/some/folder"):
         assert "is not an image name" in service.run("true", image=image).result.trouble.message
     assert not parts.output("podman", "ps", "--all", "--quiet")
+
+
+@pytest.mark.parametrize("options", ISOLATING, indirect=True)
+def test_an_outsiders_pull_request_through_the_real_service(tmp_path, options):
+    image = f"    image: {parts.IMAGE}\n" if "image" in options else ""
+    pipeline = f"""\
+version: 1
+jobs:
+  Build:
+    run: mkdir dist; cp op.txt dist
+    outputs: [dist]
+  Test:
+    needs: [Build]
+    run: test ! -e {tmp_path}/service; grep -q changed dist/op.txt
+{image}"""
+    worker = {**options, "accept_untrusted": True}
+    with FakeGitHub() as forge, Stack(tmp_path, forge, {".greenlane.yml": pipeline}, worker=worker) as ci:
+        pr = ci.repo.open_pull({"op.txt": "changed"}, author="outsider")
+        report = ci.ask(pr, f"/bot run --commit {pr.head}")
+        assert [job.state for job in ci.rows(Job)] == ["passed", "passed"], report

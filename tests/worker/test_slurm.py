@@ -1,11 +1,17 @@
 """A worker on the login node of a real Slurm cluster."""
 
+import json
 import re
 import sys
+import time
 
 import pytest
 
+from greenlane.ops import workers
 from greenlane.protocol import Round
+from greenlane.store.tables import Attempt
+from support.fake_github import FakeGitHub
+from support.stack import Gate, Stack
 from worker import parts
 from worker.standin import HANGS, processes_with, until
 
@@ -79,3 +85,25 @@ def test_a_hung_test_on_a_node_gives_its_stack(service, start_worker, repo):
     [step] = service.run(f"sh hang.sh {sys.executable}", repo=repo, silence_timeout=2).result.steps
     assert step.stopped == "silence"
     assert "line 3" in step.invocations[0].tests[0].details
+
+
+def test_a_restart_costs_no_attempt_with_the_real_service(tmp_path, spawn_worker):
+    gate = Gate(tmp_path / "gate")
+    job = {"gpus": {"type": "H100", "count": 2}, "nodes": 2, "run": f"{gate.step}; test $SLURM_NNODES = 2"}
+    files = {".greenlane.yml": json.dumps({"version": 1, "jobs": {"Test": job}})}
+    with FakeGitHub() as forge, Stack(tmp_path, forge, files, worker=None) as ci:
+        with ci.ctx.db.write() as db:
+            (tmp_path / "token").write_text(workers.add(db, "login", time.time()))
+        options = ["--executor=slurm", "--name=login", f"--url={ci.url}"]
+        worker = spawn_worker(*options)
+        gate.hold("Test")
+        pr = ci.repo.open_pull({"op.py": "changed"})
+        [run] = ci.start(pr, "/bot run")
+        gate.reached("Test")
+        worker.kill()
+        worker.wait()
+        gate.release("Test")
+        spawn_worker(*options)
+        report = ci.report(pr, run)
+        assert [attempt.state for attempt in ci.rows(Attempt)] == ["passed"], report
+        assert len(gate.passes("Test")) == 1

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 20
 LOOK_SECONDS = 0.05
+FULL_SECONDS = 0.25
 GPU_SECONDS = 0.5
 DISK_SECONDS = 1.0
 TIDY_SECONDS = 30
@@ -53,8 +54,8 @@ class _Loop:
         self._threads: list[threading.Thread] = []
         self._session = uuid.uuid4().hex
         self._sequence = 0
-        self._poll_at: float | None = 0
-        """None while the newest poll is out, and says all there is to say."""
+        self._poll_at = 0.0
+        """Infinite while the newest poll is out, and says all there is to say."""
         self._failures = 0
         self._shortage: str | None = None
         self._refusal: CannotWork | None = None
@@ -95,16 +96,16 @@ class _Loop:
             self._winding_down = True
             self._poll_soon()
             return
-        if self._poll_at is not None and self._poll_at <= time.monotonic() and not self._refusal:
-            self._poll_at = None
+        if self._poll_at <= time.monotonic() and not self._refusal:
+            self._poll_at = math.inf
             threading.Thread(target=self._poll, args=(self._status(POLL_SECONDS),), daemon=True).start()
         with suppress(queue.Empty):
             self._news.get(timeout=LOOK_SECONDS)()
             while True:
                 self._news.get_nowait()()
 
-    def _poll_soon(self) -> None:
-        self._poll_at = 0
+    def _poll_soon(self, seconds: float = 0) -> None:
+        self._poll_at = min(self._poll_at, time.monotonic() + seconds)
 
     def _status(self, wait: float) -> Poll:
         machine = self._machine
@@ -149,23 +150,26 @@ class _Loop:
         if self._failures:
             logger.info("The service answers again")
             self._failures = 0
-        if sequence == self._sequence and self._poll_at is None:
-            # A service that answers at once with nothing new, as while it shuts down, is not hammered.
-            self._poll_at = asked + 0.1
+        held = len(self._attempts)
         for assignment in orders.start:
             if assignment.token not in self._seen and assignment.attempt not in self._attempts:
                 self._start(Attempt.new(self._machine, assignment))
+        if len(self._attempts) > held:
+            # With no slot free there is no hurry, and for a short job one poll then does the work of two.
+            self._poll_soon(FULL_SECONDS if len(self._attempts) >= self._machine.slots else 0)
         for number in orders.cancel:
             if (attempt := self._attempts.get(number)) and not isinstance(attempt.ending.reason, Withdrawn):
                 attempt.ending.set(Withdrawn("cancelled"))
                 self._poll_soon()
+        if sequence == self._sequence and self._poll_at == math.inf:
+            # A service that answers at once with nothing new, as while it shuts down, is not hammered.
+            self._poll_at = asked + 0.1
 
     def _start(self, attempt: Attempt) -> None:
         number = attempt.assignment.attempt
         self._spawn(partial(attempt.run, lambda: self._news.put(partial(self._release, number))))
         self._seen.append(attempt.assignment.token)
         self._attempts[number] = attempt
-        self._poll_soon()
 
     def _release(self, number: int) -> None:
         del self._attempts[number]
