@@ -17,7 +17,7 @@ from support.parts import free_port, program
 class Server:
     stop_signal = signal.SIGKILL
     durable = False
-    account = {}  # noqa: RUF012
+    account = {}
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="greenlane-server-", dir=self.scratch()))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from greenlane.ops import attempts, progress, queue, recovery, workers
@@ -10,6 +10,8 @@ from greenlane.ops.assignment import assignment
 from greenlane.ops.context import Context
 from greenlane.protocol import Orders, Poll
 from greenlane.store.tables import Attempt, Worker
+
+_RUNNING = select(Attempt).where(Attempt.state == "running", Attempt.worker_id == bindparam("worker"))
 
 
 class UnknownWorker(Exception):
@@ -41,12 +43,14 @@ def check_in(ctx: Context, token: str, poll: Poll) -> Answer:
             poll.runs_images,
         )
         held = {each.attempt for each in poll.held}
-        for attempt in _running(db, worker):
+        running = _running(db, worker)
+        for attempt in running:
             if attempt.id in held:
                 attempt.session, attempt.lease_until = poll.session, now + ctx.settings.lease_seconds
             elif attempt.session != poll.session and attempt.state == "running":
                 recovery.retry_elsewhere(db, attempt, f"The worker {worker.name} was restarted.", now)
-        return _orders(ctx, db, worker, poll, take=True)
+        running = [attempt for attempt in running if attempt.state == "running"]
+        return _orders(ctx, db, worker, poll, running, take=True)
 
 
 def look_again(ctx: Context, worker_id: int, poll: Poll) -> Answer:
@@ -55,12 +59,13 @@ def look_again(ctx: Context, worker_id: int, poll: Poll) -> Answer:
         worker = db.get_one(Worker, worker_id)
         if _superseded(worker, poll):
             return Answer(worker_id, Orders(), news=False, superseded=True)
-        busy, slots = _room(poll, _running(db, worker))
+        running = _running(db, worker)
+        busy, slots = _room(poll, running)
         if slots <= 0 or not queue.could_take(db, worker, busy, ctx.now()):
-            return _orders(ctx, db, worker, poll, take=False)
+            return _orders(ctx, db, worker, poll, running, take=False)
     with ctx.db.write() as db:
         worker = db.get_one(Worker, worker_id)
-        return _orders(ctx, db, worker, poll, take=not _superseded(worker, poll))
+        return _orders(ctx, db, worker, poll, _running(db, worker), take=not _superseded(worker, poll))
 
 
 def _superseded(worker: Worker, poll: Poll) -> bool:
@@ -68,24 +73,30 @@ def _superseded(worker: Worker, poll: Poll) -> bool:
 
 
 def _running(db: Session, worker: Worker) -> list[Attempt]:
-    return list(db.scalars(select(Attempt).where(Attempt.state == "running", Attempt.worker_id == worker.id)))
+    return list(db.scalars(_RUNNING, {"worker": worker.id}))
 
 
 def _room(poll: Poll, running: list[Attempt]) -> tuple[set[int], int]:
-    """The busy GPUs and the free slots. An attempt takes up both until we and the worker agree that it is over."""
+    """The busy GPUs and the free slots.
+
+    An attempt takes up both until we and the worker agree that it is over.
+    """
     busy = {gpu for attempt in running for gpu in attempt.gpus} | {
         gpu for each in poll.held for gpu in each.gpus
     }
     return busy, poll.slots - len({attempt.id for attempt in running} | {each.attempt for each in poll.held})
 
 
-def _orders(ctx: Context, db: Session, worker: Worker, poll: Poll, *, take: bool) -> Answer:
-    now, running = ctx.now(), _running(db, worker)
+def _orders(
+    ctx: Context, db: Session, worker: Worker, poll: Poll, running: list[Attempt], *, take: bool
+) -> Answer:
+    now = ctx.now()
     held = {each.attempt for each in poll.held}
     # An attempt that ended by its own report needs no order: the worker is cleaning up after it.
     over = held - {attempt.id for attempt in running} - set(poll.cancelling)
-    reported = select(Attempt.id).where(Attempt.id.in_(over), Attempt.state.in_(("passed", "failed")))
-    cancel = sorted(over - set(db.scalars(reported))) if over else []
+    if over:
+        reported = select(Attempt.id).where(Attempt.id.in_(over), Attempt.state.in_(("passed", "failed")))
+        over -= set(db.scalars(reported))
     new: list[Attempt] = []
     if take:
         taken = queue.take(db, worker, *_room(poll, running), now)
@@ -94,4 +105,4 @@ def _orders(ctx: Context, db: Session, worker: Worker, poll: Poll, *, take: bool
             progress.moved(db, [attempt.job for attempt in new], now)
     unheard = [attempt for attempt in running if attempt.id not in held and attempt.session == poll.session]
     start = [assignment(ctx, db, attempt) for attempt in unheard + new]
-    return Answer(worker.id, Orders(start=start, cancel=cancel), news=bool(new or cancel))
+    return Answer(worker.id, Orders(start=start, cancel=sorted(over)), news=bool(new or over))

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from greenlane.core.states import BROKEN
@@ -14,6 +14,7 @@ from greenlane.store.tables import Attempt, Job, Queued, Worker
 DRAIN_AFTER_JOBS = 5
 """Fewer would drain healthy workers: with one job in five flaky, three in a row comes once in 125."""
 _RECENT_ATTEMPTS = 50
+_BY_TOKEN = select(Worker).where(Worker.token_hash == bindparam("hash"))
 _FAILS_ALONE = "It failed {count} jobs in a row that then passed on other workers: {names}."
 
 
@@ -37,7 +38,7 @@ def named(db: Session, name: str) -> Worker | None:
 
 
 def authenticate(db: Session, token: str) -> Worker | None:
-    return db.scalar(select(Worker).where(Worker.token_hash == _hash(token)))
+    return db.scalar(_BY_TOKEN, {"hash": _hash(token)})
 
 
 def revoke(db: Session, worker: Worker, now: float) -> None:
