@@ -116,13 +116,14 @@ def _updated(row: Any, job: Job, test: Seen, outcome: str, now: float) -> dict[s
     return {**values, "base_tree_id": tree.id, "broken_since": broken_since, "waive": test.waive}
 
 
-def known_flaky(db: Session, job: Job) -> set[TestKey]:
-    """Those that have flaked outside this pull request."""
+def known_flaky(db: Session, job: Job) -> set[tuple[TestKey, str]]:
+    """Those that have flaked outside this pull request, with each signature that was found to be a flake's."""
     elsewhere = or_(Result.pull_id.is_(None), Result.pull_id != (job.tree.pull_id or 0))
     flaked = exists().where(Result.test_id == Test.id, Result.outcome == "flaky", elsewhere)
-    tests = select(Test.step, Test.invocation, Test.node_id).where(Test.flakes > 0, flaked)
-    tests = tests.where(Test.repo_id == job.tree.repo_id, Test.job_group == job.spec.group)
-    return {TestKey(*row) for row in db.execute(tests)}
+    tests = select(Test.step, Test.invocation, Test.node_id, Failure.signature).distinct()
+    tests = tests.join(Failure, Failure.test_id == Test.id).where(Failure.blame == "flaky", flaked)
+    tests = tests.where(Test.repo_id == job.tree.repo_id, Test.job_group == job.spec.group, Test.flakes > 0)
+    return {(TestKey(*key), signature) for *key, signature in db.execute(tests)}
 
 
 def durations(db: Session, tree: Tree, group: str) -> dict[str, float]:

@@ -31,7 +31,7 @@ class Observer:
     ctx: Context
     job: Job
     attempt_id: int
-    known_flaky: Collection[TestKey]
+    known_flaky: Collection[tuple[TestKey, str]]
     locate: bool
     """Only the job's own work is what a reader is sent to."""
 
@@ -112,7 +112,7 @@ class Observer:
             seconds=test.seconds,
             cause=cause,
             ended_process=test.ended_process,
-            known_flaky=cause is not None and key in self.known_flaky,
+            known_flaky=cause is not None and (key, cause.signature) in self.known_flaky,
             numbers=test.numbers,
             waive=test.waive,
         )

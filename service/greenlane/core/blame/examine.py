@@ -9,9 +9,14 @@ from greenlane.core.options import TestKey
 
 SAMPLE = 30
 MAX_PEELS = 5
-KNOWN_FLAKE_RETRIES = 3
+CHEAP_SHARE = 1 / 200
+CONFIRMING_SHARES = (1 / 20, CHEAP_SHARE, 0)
+"""The part of the budget that each further retry may cost. A known flake gets them all."""
+FLAKING = ("known-flake", "new-flake", "intermittent")
 REPEATS = 8
 """With the retry and the replay, a race that fails half the time gets through once in 1,024."""
+CHEAP_REPEATS = 12
+"""Once in 16,384."""
 
 
 def examine_step(lab: Lab, suspect: Suspect) -> Script[None]:
@@ -29,17 +34,16 @@ def examine(lab: Lab, suspects: list[Suspect]) -> Script[None]:
     doubtful = []
     for suspect in _standing(sample, "passed-again"):
         root = _poisoner(suspects, suspect)
+        if not root and suspect.known_flaky and suspect.key not in lab.brief.options.convicted:
+            suspect.standing = "known-flake"
+            continue
         if root or suspect.key in shadowed:
             suspect.standing = "follow-on"
-            if lab.brief.tolerates_base and not root:
-                doubtful.append(
-                    suspect
-                )  # The failure that it follows may not block, so this one must be sure.
-        elif suspect.known_flaky and suspect.key not in lab.brief.options.convicted:
-            suspect.standing = "known-flake"
-        else:
+        # A race looks just like a follow-on, unless what came first is known to wreck its process.
+        if not root or root.standing != "steady":
             doubtful.append(suspect)
     yield from _try_to_break(lab, doubtful)
+    yield from _clear_other_victims(lab, suspects)
     for suspect in _standing(sample, "steady", "passed-again", "untried"):
         if suspect.cause.machine:
             suspect.standing = "machine"
@@ -123,14 +127,14 @@ def _fails_by_itself(test: Seen, first: Seen, peel: int) -> bool:
 
 
 def _confirm(lab: Lab, steady: list[Suspect]) -> Script[None]:
-    """Two failures in a row can be a flake's bad luck. Look again if it is known to flake, or if that is cheap."""
-    for tries in range(KNOWN_FLAKE_RETRIES):
+    """Two failures in a row can be a flake's bad luck. Look again if it is known to flake, or that is cheap."""
+    for share in CONFIRMING_SHARES:
         steady = [
             suspect
             for suspect in _standing(steady, "steady")
-            if suspect.known_flaky or (not tries and suspect.cause.category != "timeout")
+            if suspect.known_flaky or (share and suspect.cause.category != "timeout")
         ]
-        if steady and lab.cost(_keys(steady)) > lab.brief.budget / 20:
+        if steady and lab.cost(_keys(steady)) > lab.brief.budget * share:
             steady = [suspect for suspect in steady if suspect.known_flaky]
         again = yield from lab.experiment("retry", "Running the failed tests once more", _keys(steady))
         if again is None:
@@ -159,7 +163,8 @@ def _try_to_break(lab: Lab, suspects: list[Suspect]) -> Script[None]:
     replay = yield from lab.experiment("replay", "Replaying the failed tests after their neighbours", order)
     replayed = replay.results if replay else {}
     before = {suspect.key: suspect.runs for suspect in suspects}
-    yield from repeat(lab, suspects, REPEATS)
+    is_cheap = lab.cost(_keys(suspects)) <= lab.brief.budget * CHEAP_SHARE
+    yield from repeat(lab, suspects, CHEAP_REPEATS if is_cheap else REPEATS)
     for suspect in suspects:
         after_neighbours = replayed.get(suspect.key)
         repeats = suspect.runs - before[suspect.key]
@@ -168,13 +173,27 @@ def _try_to_break(lab: Lab, suspects: list[Suspect]) -> Script[None]:
         elif after_neighbours and after_neighbours.outcome == "failed":
             alone = not suspect.neighbours or not lab.processes[suspect.key[:2]].selectable
             suspect.standing = "intermittent" if alone else "order"
-        elif after_neighbours and after_neighbours.passed and repeats == REPEATS:
+        elif after_neighbours and after_neighbours.passed and repeats >= REPEATS:
             suspect.standing = "follow-on" if suspect.standing == "follow-on" else "new-flake"
         else:
             suspect.standing = "passed-again"
         if after_neighbours:
             suspect.runs += 1
             suspect.fails += after_neighbours.outcome == "failed"
+
+
+def _clear_other_victims(lab: Lab, suspects: list[Suspect]) -> Script[None]:
+    """A flake that wrecks its process takes more tests with it than a sample holds, and each must pass."""
+    victims = [
+        suspect
+        for suspect in _standing(suspects, "unsampled")
+        if (root := _poisoner(suspects, suspect)) and root.standing in FLAKING
+    ]
+    again = yield from lab.experiment("retry", "Running the other tests that it took with it", _keys(victims))
+    results = again.results if again else {}
+    for suspect in victims:
+        if suspect.key in results and results[suspect.key].passed:
+            suspect.standing, suspect.runs = "follow-on", 1
 
 
 def replay_order(lab: Lab, suspects: list[Suspect]) -> list[TestKey]:

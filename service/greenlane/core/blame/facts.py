@@ -139,7 +139,7 @@ class Suspect:
     """In experiments, as is `fails`. The first failure is left out: it is why we looked."""
     fails: int = 0
     neighbours: tuple[str, ...] = ()
-    """The tests that had passed before it in its process."""
+    """Those that ran before it in its process and did not fail. An expected failure leaves state too."""
 
 
 @dataclass(frozen=True)

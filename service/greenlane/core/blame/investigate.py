@@ -121,19 +121,19 @@ def _accuse(lab: Lab, step: StepSeen) -> list[Suspect]:
     """Enters the step's new failures in the record, and returns them."""
     new: list[Suspect] = []
     for process in step.processes:
-        passed: tuple[str, ...] = ()
+        before: tuple[str, ...] = ()
         since: list[str] = []
         for test in process.tests:
             key = TestKey(step.index, process.key, test.id)
             if test.outcome == "failed" and key not in lab.suspects:
-                passed, since = (*passed, *since) if since else passed, []
+                before, since = (*before, *since) if since else before, []
                 cause = test.cause or UNEXPLAINED
-                lab.suspects[key] = Suspect(key, cause, known_flaky=test.known_flaky, neighbours=passed)
+                lab.suspects[key] = Suspect(key, cause, known_flaky=test.known_flaky, neighbours=before)
                 new.append(lab.suspects[key])
             elif test.outcome == "flaky" and key not in lab.suspects:
                 standing: Standing = "known-flake" if test.known_flaky else "runner-flake"
                 lab.suspects[key] = Suspect(key, test.cause or UNEXPLAINED, standing)
-            elif test.passed:
+            if test.outcome != "failed":
                 since.append(test.id)
     key = TestKey(step.index)
     if not step.clean and not step.failures and key not in lab.suspects:

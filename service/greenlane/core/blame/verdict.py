@@ -124,7 +124,6 @@ def _like_its_sample(
     if base and base.fails:
         if base.fails == base.runs and base.same_way:
             return Verdict("base", "It fails in the same way on the base commit.", not tolerates_base)
-    elif len(sample) == 1 and (blame := next(iter(sample))) in ("this-pr", "base", "follow-on"):
-        if not (blame == "base" and base):
-            return Verdict(blame, "It was not run again, but fails just like the sample that was.")
+    elif sample in ({"this-pr"}, {"follow-on"}) or (sample == {"base"} and not base):
+        return Verdict(next(iter(sample)), "It was not run again, but fails just like the sample that was.")
     return _SETTLED["unsampled"]

@@ -52,6 +52,10 @@ class Selection:
             # Each picked test is a question of its own, and one failure must not leave the others open.
             config.option.maxfail = 0
             config.option.continue_on_collection_errors = True
+        if self.picks and self.picks.ordered and config.getoption("tx", None):
+            # With more xdist workers, a test would not meet what its neighbours left behind.
+            config.option.tx = config.option.tx[:1]
+            config.option.loadscopereorder = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
