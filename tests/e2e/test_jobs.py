@@ -46,7 +46,7 @@ def test_a_job_that_no_worker_could_run_says_so_and_in_the_end_gives_up(tmp_path
     with Stack(tmp_path, github, files, repo=QUIET_BASE, worker={"gpus": "H100:4"}) as ci:
         pr = ci.repo.open_pull({"op.py": ""})
         [run] = ci.start(pr, "/bot run")
-        until(lambda: any("No registered worker" in body for body in ci.said(pr)), lambda: ci.said(pr))
+        until(lambda: any("No worker has 8 B200 GPUs" in body for body in ci.said(pr)), lambda: ci.said(pr))
 
         monkeypatch.setattr(recovery, "UNPLACEABLE_PATIENCE", 0)
         assert "could not be completed" in ci.report(pr, run)
@@ -87,7 +87,8 @@ def test_restarting_the_service_does_not_interrupt_a_job(tmp_path, github, gate)
 def test_a_report_with_5000_failures_fits_in_a_comment_and_keeps_names_as_text(tmp_path, github):
     cases = "".join(
         f'<testcase name="t{n} @admin &lt;b&gt; {"x" * 300}">'
-        f'<failure message="{chr(97 + n % 26) * (n % 40 + 3)}Error: @admin">{"/bot kill&#10;" * 20}</failure></testcase>'
+        f'<failure message="{chr(97 + n % 26) * (n % 40 + 3)}Error: @admin">{"/bot kill&#10;" * 20}'
+        "</failure></testcase>"
         for n in range(5000)
     )
     files = pipeline("  Many: {run: 'cp many.xml $GREENLANE_REPORTS; false'}\nblame: {budget_minutes: 0}")

@@ -63,7 +63,7 @@ def test_a_second_command_joins_the_first_and_a_third_reuses_it(ci, gate):
     [second] = ci.start(pr, "/bot run")
     gate.release("A")
 
-    assert "✅ [Run" in ci.report(pr, first)
+    assert "| [`A`] | ✅ passed" in tidy(ci.report(pr, first))
     assert f"passed, shared with run {first}" in ci.report(pr, second)
     assert f"passed in run {first}" in ci.ask(pr, "/bot run")
     assert (len(gate.passes("A")), len(gate.passes("B"))) == (1, 1)
@@ -175,4 +175,4 @@ def test_a_mistake_starts_nothing_and_names_the_nearest_word(ci):
 def test_the_report_says_when_a_pull_request_changes_its_own_pipeline(ci):
     pr = ci.repo.open_pull({".greenlane.yml": "version: 1\njobs:\n  A: {run: 'true'}\n"})
 
-    assert "This PR changes the pipeline file" in ci.ask(pr, "/bot run")
+    assert "This PR changes the pipeline" in ci.ask(pr, "/bot run")
