@@ -13,6 +13,8 @@ from greenlane.forge.oauth import OAuth
 from greenlane.settings import Settings
 from support.gitrepo import Gitlink
 
+each_forge = pytest.mark.parametrize("host", ["github app", "gitea"], indirect=True)
+
 
 def test_a_pull_request_from_opening_to_closing(host, client, inbox):
     repo = host.create_repo({"a.txt": "a"}, inbox.url)
@@ -60,6 +62,7 @@ def test_a_pull_request_from_opening_to_closing(host, client, inbox):
         forge.edit_comment(987654, "Nobody's")
 
 
+@each_forge
 def test_a_private_repository_with_a_submodule_and_lfs(host, client, tmp_path):
     library = host.create_repo({"lib.h": "1"}, private=True)
     weights = b"\x00weights" * 1000
@@ -96,6 +99,7 @@ def test_a_private_repository_with_a_submodule_and_lfs(host, client, tmp_path):
     assert wrong.remote().authorization.split()[1] not in str(failure.value)
 
 
+@each_forge
 def test_teams_and_catching_up_over_several_pages(host, client):
     repo = host.create_repo({"a.txt": "a"})
     forge = client(repo)
@@ -105,9 +109,9 @@ def test_teams_and_catching_up_over_several_pages(host, client):
     assert not any([forge.in_team("admin", "leads"), forge.in_team("maintainer", "other/leads")])
     assert forge.role("outsider") == "read"
 
-    host.page_size = 20  # Gitea's own is 50.
+    host.page_size = 10  # As our Gitea's is.
     pr, started = repo.open_pull({"b.txt": "b"}), time.time()
-    edited, *others = [pr.comment(f"Number {number}") for number in range(53)]
+    edited, *others = [pr.comment(f"Number {number}") for number in range(13)]
     time.sleep(1)  # A forge's times are whole seconds.
     pr.edit_comment(edited, "/bot run")
     assert [each.id for each in forge.comments_since(started)] == others
@@ -121,6 +125,7 @@ def test_on_gitea_write_permission_can_come_from_a_team(real_gitea, client):
     assert client(repo).role("outsider") == "write"
 
 
+@each_forge
 def test_signing_in(host):
     back, verifier = "http://127.0.0.1:1/login/done", "v" * 43
     oauth = OAuth(getattr(Settings(**{host.name: host.settings(back)}), host.name))

@@ -1,6 +1,7 @@
 """A real Gitea on loopback, driven like the fake GitHub. It is slow to start, so share one between tests."""
 
 import html
+import itertools
 import os
 import re
 import subprocess
@@ -14,6 +15,7 @@ from support.forge_driver import ORGANISATION, ROLES, USERS, WEBHOOK_SECRET, Hos
 from support.parts import free_port, program
 
 PASSWORD = "a-password-for-tests"
+PAGE_SIZE = 10
 OWNER = "site-owner"
 BOT_SCOPES = ["write:repository", "write:issue", "read:organization", "read:user"]
 CONFIG = """\
@@ -39,6 +41,9 @@ ENABLE_FEDERATED_AVATAR = false
 ENABLED = false
 [cron.update_checker]
 ENABLED = false
+[api]
+; Small, so that a few items make several pages.
+MAX_RESPONSE_ITEMS = {page_size}
 [actions]
 ENABLED = false
 [webhook]
@@ -73,7 +78,7 @@ class Gitea:
         self.folder = Path(self._temporary.name)
         self.url = f"http://127.0.0.1:{port}"
         (self.folder / "custom/conf").mkdir(parents=True)
-        (self.folder / "custom/conf/app.ini").write_text(CONFIG.format(port=port))
+        (self.folder / "custom/conf/app.ini").write_text(CONFIG.format(port=port, page_size=PAGE_SIZE))
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "GITEA_WORK_DIR": str(self.folder)}
         with (self.folder / "web.log").open("w") as log:
             self._process = subprocess.Popen(
@@ -166,6 +171,7 @@ class Repo(HostedRepo):
             private=private,
             default_branch="main",
         )
+        self._lighten(self.name)
         for login, role in {**ROLES, forge.bot: "admin"}.items():
             self.grant(login, role)
         self._publish("main", self.head)
@@ -181,8 +187,18 @@ class Repo(HostedRepo):
         self.call("PUT", f"/collaborators/{user}", permission=role)
 
     def statuses(self, sha):
-        newest = self.call("GET", f"/commits/{sha}/status")["statuses"] or []
+        newest = []
+        for page in itertools.count(1):
+            listed = self.call("GET", f"/commits/{sha}/status", query={"page": page})["statuses"] or []
+            newest += listed
+            if len(listed) < PAGE_SIZE:
+                break
         return {each["context"]: (each["status"], each["description"]) for each in newest}
+
+    def _lighten(self, name):
+        """Each git hook starts Gitea's large binary anew. These two only guard protected branches."""
+        for hook in ("pre-receive", "update"):
+            (self.forge.folder / f"data/gitea-repositories/{name}.git/hooks/{hook}").unlink()
 
     def _publish(self, branch, sha, by="maintainer", name=None):
         url = self.forge.url.replace("://", f"://{by}:{PASSWORD}@")
@@ -195,6 +211,7 @@ class Repo(HostedRepo):
             if self.call("GET", "")["private"] and author not in ROLES:
                 self.grant(author, "read")
             self.call("POST", "/forks", author, name=self.short_name)
+            self._lighten(f"{author}/{self.short_name}")
             self._forks.add(author)
         return Pull(self, author, branch, local, fork)
 
