@@ -119,6 +119,8 @@ def test_bad_durations_are_refused(tmp_path, text, error):
 
 
 def test_a_list_must_be_a_small_file_within_the_checkout(job):
+    job.plan(waives="absent")  # This job has no checkout yet.
+    (job.checkout / ".git").mkdir()
     (job.top / "private").write_text("x")
     (job.checkout / "link").symlink_to(job.top / "private")
     (job.checkout / "huge").write_bytes(b"#" * (4 * 2**20 + 1))

@@ -99,6 +99,12 @@ def test_a_list_picks_orders_and_isolates_tests(job):
     assert f"names {names[3]}t, which fits no test and was left out. Nearest: {names[3]}," in note
 
 
+def test_a_list_that_fits_nothing_passes_only_a_pytest_that_was_given_paths(job):
+    job.write({"test_a.py": "def test_a(): pass", "l0.yml": db("elsewhere/test_b.py::test_b")})
+    job.plan(test_db={"file": "l0.yml"})
+    assert [one.exit_status for one in job.run("pytest test_a.py; pytest").invocations] == [0, 5]
+
+
 def test_the_lists_time_limits_end_tests_and_entries(job):
     hang = "import time\ndef test_hang(): time.sleep(600)"
     entries = ["unittest/test_u.py TIMEOUT (2)", "test_a.py::test_hang TIMEOUT (1)"]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import secrets
 import shlex
 import time
@@ -27,7 +28,7 @@ from greenlane_worker.testing.usage import Usage
 from greenlane_worker.testing.waives import parse_waives
 
 NO_PLUGIN = (
-    "No pytest with greenlane's plugin ran in this job, so its shards, waives and test list were not applied."
+    "No pytest with greenlane's plugin ran in this job, so its tests were not chosen from its lists."
     " A script that starts pytest with an empty environment hides the plugin."
 )
 TOO_MANY = "The job reported more results than can be sent. The rest count as not run."
@@ -45,7 +46,8 @@ class Session:
         self._checkout = checkout.resolve()
         self._plan = plan
         waives, entries, durations = {}, None, {}
-        if plan.waives:
+        # The pipeline's waives also come to a job that has no checkout.
+        if plan.waives and any(os.path.lexists(checkout / name) for name in (".git", plan.waives)):
             waives = parse_waives(read_list(checkout, plan.waives), plan.waives, platforms(job, gpus))
         if db := plan.test_db:
             entries = testdb.select(
@@ -73,7 +75,7 @@ class Session:
     @property
     def notes(self) -> list[str]:
         notes = self._usage.notes()
-        if not self._saw_pytest and (self._plan.waives or self._plan.test_db):
+        if not self._saw_pytest and (self._plan.only_waived or self._plan.test_db):
             notes.append(NO_PLUGIN)
         return [*notes, TOO_MANY] if self._overflowed else notes
 

@@ -45,6 +45,10 @@ class Recorder:
         self.stream.watch()
         self.stream.keep_output(self.config.pluginmanager.get_plugin("capturemanager"))
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self.stream.unwatch()
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         is_file = isinstance(collector, pytest.File)

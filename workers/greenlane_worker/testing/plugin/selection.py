@@ -48,6 +48,8 @@ class Selection:
             self.listing = Listing([Entry(*entry) for entry in lists["entries"]], names)
         self.collected: list[pytest.Item] = []
         self.narrowed = False
+        self.list_is_lost = False
+        """A pytest that was given no paths found none of the listed tests, which must not pass."""
         if self.picks and self.picks.names_tests:
             # Each picked test is a question of its own, and one failure must not leave the others open.
             config.option.maxfail = 0
@@ -119,7 +121,7 @@ class Selection:
         items[:] = chosen
         if left_out:
             self.config.hook.pytest_deselected(items=left_out)
-        if not chosen and (left_out or self.narrowed) and self.role.kind == "job":
+        if not chosen and (left_out or self.narrowed) and self.role.kind == "job" and not self.list_is_lost:
             Path(self.role.folder, EMPTIED).touch()
         if self.stream:
             self.stream.write("selected", count=len(chosen))
@@ -139,6 +141,7 @@ class Selection:
             entries = self.listing.match(items + stand_ins)
             items = list(entries)
             self.narrowed = True
+            self.list_is_lost = not items and not self.config.getoption("file_or_dir")
         items = self._pick(self._waive(self._shard(items)), self.picks)
         return [self._as_listed(item, entries[item]) if entries else item for item in items]
 

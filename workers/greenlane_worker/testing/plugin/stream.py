@@ -38,6 +38,8 @@ class Stream:
 
     def start(self, test: str, **fields: Any) -> None:
         os.ftruncate(self._stack, 0)
+        if self._watching:
+            faulthandler.enable(self._stack)  # Some libraries claim it when they are imported.
         self.write("start", id=test, **fields)
 
     def limit(self, seconds: float | None) -> None:
@@ -97,11 +99,15 @@ class Stream:
             with contextlib.suppress(ValueError):  # Not the main thread.
                 signal.signal(signal.SIGTERM, handler)
 
-    def close(self) -> None:
+    def unwatch(self) -> None:
+        """With no test to blame, a stack belongs in the log."""
         self.limit(None)
         if self._watching:
             self._stop_watching()
             with contextlib.suppress(OSError, ValueError):
-                faulthandler.enable(2)  # Libraries also crash while the interpreter shuts down.
+                faulthandler.enable(2)
+
+    def close(self) -> None:
+        self.unwatch()
         os.close(self._events)
         os.close(self._stack)

@@ -1,0 +1,108 @@
+"""Whose fault a failure is, through the real service and worker."""
+
+from greenlane.store.tables import Job
+from support.faults import module, project
+from support.stack import until
+
+TESTS = {"test_it.py": module(a="", b="", c="")}
+BROKEN = {"test_it.py": module(a="", b="1 / 0", c="")}
+WORDS = {"README.md": "Words.\n"}
+
+
+def test_only_failed_tests_run_again_and_the_base_is_built_once_for_all_pull_requests(tmp_path, github):
+    pipeline = """
+jobs:
+  build: {kind: build, run: touch built, outputs: [built]}
+  unit: {needs: [build], run: test -e built && pytest -q}
+"""
+    with project(tmp_path, github, TESTS | {".greenlane.yml": pipeline}) as p:
+        assert p.ask(p.ci.repo.open_pull(BROKEN), "/bot run") == {"b": "this-pr"}
+        assert set(p.ran()[1:]) == {"b"}
+        assert p.jobs_on_base() == ["build", "unit"]
+
+        assert p.ask(p.ci.repo.open_pull(BROKEN | WORDS), "/bot run") == {"b": "this-pr"}
+        assert p.jobs_on_base() == ["build", "unit"]
+
+
+def test_post_merge_runs_answer_for_the_base_and_give_recorded_numbers(tmp_path, github):
+    test = "def test_loss(record_property):\n  loss = {}\n  record_property('loss', loss)\n  assert loss < 0.361\n"
+    with project(tmp_path, github, TESTS, post_merge=True) as p:
+        p.merge({"test_loss.py": test.format(0.3598)})
+        p.merge({"test_loss.py": test.format(0.3614)})
+        pr = p.ci.repo.open_pull(WORDS)
+        assert p.ask(pr, "/bot run") == {"loss": "base"}
+        assert p.jobs_on_base() == []
+        assert "0.3598" in p.report
+        assert p.ci.status(pr) == "failure"
+
+
+def test_a_repository_may_let_the_bases_failures_pass(tmp_path, github):
+    with project(tmp_path, github, BROKEN, "pytest -x", settings="blame: {base_failures: allow}") as p:
+        pr = p.ci.repo.open_pull(WORDS)
+        assert p.ask(pr, "/bot run") == {"b": "base"}
+        assert "c" in p.ran()
+        assert p.ci.status(pr) == "success"
+
+
+def test_hundreds_of_failures_cost_a_sample(tmp_path, github):
+    many = "import pytest\n@pytest.mark.parametrize('n', range(300))\ndef test_n(n): 1 / {}\n"
+    with project(tmp_path, github, {"test_it.py": many.format(1)}, "pytest -q --tb=short") as p:
+        blames = p.ask(p.ci.repo.open_pull({"test_it.py": many.format(0)}), "/bot run")
+        assert list(blames.values()) == ["this-pr"] * 300
+        assert {len(process.split()) for process in p.ran()} == {300, 30}
+
+
+def test_an_order_dependent_test_stays_a_failure_also_in_a_rerun(tmp_path, github):
+    with project(tmp_path, github, {"test_it.py": module(a="", b="assert not state", c="")}) as p:
+        pr = p.ci.repo.open_pull({"test_it.py": module(a="state.add(1)", b="assert not state", c="")})
+        assert p.ask(pr, "/bot run") == {"b": "this-pr"}
+        assert "Passes alone but fails after its neighbours" in p.report
+        assert p.ask(pr, "/bot rerun") == {"b": "this-pr"}
+        assert p.ci.status(pr) == "failure"
+
+
+def test_if_the_base_cannot_be_built_the_blame_is_unknown(tmp_path, github):
+    pipeline = (
+        "jobs:\n  build: {kind: build, run: test -e README.md}\n  unit: {needs: [build], run: pytest}\n"
+    )
+    with project(tmp_path, github, TESTS | {".greenlane.yml": pipeline}) as p:
+        pr = p.ci.repo.open_pull(BROKEN | WORDS)
+        assert p.ask(pr, "/bot run") == {"b": "unknown"}
+        assert p.ci.status(pr) == "failure"
+
+
+def test_a_flake_passes_with_a_warning_and_is_then_known_by_how_it_fails(tmp_path, github):
+    with project(tmp_path, github, TESTS) as p:
+        for is_known in (False, True):
+            p.cue("b", "F")
+            pr = p.ci.repo.open_pull({"README.md": str(is_known)})
+            assert p.ask(pr, "/bot run") == {"b": "flaky"}
+            assert p.ci.status(pr) == "success"
+            assert ("never flaked outside this PR" in p.report) != is_known
+            assert (p.ran() == ["a b c", "b"]) == is_known
+
+        pr = p.ci.repo.open_pull({"test_it.py": module(a="state.add(1)", b="1 / (not state)")})
+        assert p.ask(pr, "/bot run") == {"b": "this-pr"}
+
+
+def test_a_crash_and_a_hang_are_named_and_the_tests_after_them_run(tmp_path, github):
+    pipeline = "jobs:\n  unit: {run: pytest -q, test_timeout: 2s}\n"
+    with project(tmp_path, github, TESTS | {".greenlane.yml": pipeline}) as p:
+        pr = p.ci.repo.open_pull({"test_it.py": module(a="os.abort()", b="time.sleep(600)", c="")})
+        assert p.ask(pr, "/bot run") == {"a": "this-pr", "b": "this-pr"}
+        assert p.ran()[:3] == ["a", "b", "c"]
+        assert all(words in p.report for words in ("SIGABRT", "limit of 2 s", "in test_a", "in test_b"))
+
+
+def test_fail_fast_waits_for_a_confirmed_failure(tmp_path, github, gate):
+    held = f"test -e ran && {{ {gate.step}; }}; touch ran; pytest -q"
+    pipeline = f"jobs:\n  unit:\n    run: '{held}'\n  other:\n    run: '{gate.step}'\n"
+    with project(tmp_path, github, TESTS | {".greenlane.yml": pipeline}) as p:
+        gate.hold("unit")
+        gate.hold("other")
+        pr = p.ci.repo.open_pull(BROKEN)
+        [run] = p.ci.start(pr, "/bot run")
+        gate.reached("unit")
+        until(lambda: [job.state for job in p.ci.rows(Job)] == ["running", "running"])
+        gate.release("unit")
+        assert "aborted: another job failed" in p.ci.report(pr, run)
