@@ -1,5 +1,7 @@
 """Three failures as projects meet them, and the reports that their authors get."""
 
+# ruff: noqa: E501
+
 import re
 
 from inline_snapshot import snapshot

@@ -28,7 +28,7 @@ class SeparateTest(RunsElsewhere):
     role: Role
     # Hooks in conftest.py files expect these of every test.
     fixturenames: tuple[str, ...] = ()
-    funcargs: dict[str, Any] = {}  # noqa: RUF012
+    funcargs: dict[str, Any] = {}
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
