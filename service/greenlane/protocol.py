@@ -259,6 +259,8 @@ class StepResult(Message):
     seconds: float
     log_start: int
     log_end: int
+    left_running: bool = False
+    """It left a process, such as a server, for the steps after it. That ends with the round."""
     invocations: list[Invocation] = []
     reports: list[ReportFile] = []
 

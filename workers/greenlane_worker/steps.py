@@ -64,6 +64,8 @@ class Steps:
 
         log_start = log.size
         log.line(f"--- greenlane: {step.name}")
+        is_followed = index != progress.round.steps[-1]
+        before = self._sandbox.processes() if is_followed else set()
         self._sandbox.start(write_launcher(workspace, index, step.run, env))
         limit, deadline = progress.round.timeout, round_started + progress.round.timeout
         if step.timeout and started + step.timeout < deadline:
@@ -91,6 +93,7 @@ class Steps:
             seconds=seconds,
             log_start=log_start,
             log_end=log.size,
+            left_running=is_followed and bool(self._sandbox.processes() - before),
             invocations=invocations,
             reports=reports,
         )

@@ -70,6 +70,7 @@ class Observer:
             seconds=step.seconds,
             processes=processes,
             unreadable=unreadable,
+            left_running=step.left_running,
         )
         return seen if seen.clean or seen.failures else seen.model_copy(update={"cause": self._of_step(step)})
 

@@ -56,6 +56,9 @@ class Sandbox(Protocol):
     def request_stacks(self, on_this_host: Callable[[list[int]], None]) -> None:
         """Has hung tests write their stacks. `on_this_host` can do it, given the job's live processes."""
 
+    def processes(self) -> set[int]:
+        """The job's live processes, where this host can see them."""
+
     def end_processes(self, write: Callable[[bytes], None]) -> None:
         """Ends everything that the scripts so far have started, and passes on their last output."""
 

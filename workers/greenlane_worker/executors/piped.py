@@ -105,8 +105,11 @@ class PipedSandbox:
         return None if code is None else int(code)
 
     def request_stacks(self, on_this_host: Callable[[list[int]], None]) -> None:
-        if first := self._first_pid():
-            on_this_host(descendants(first))
+        on_this_host(sorted(self.processes()))
+
+    def processes(self) -> set[int]:
+        first = self._first_pid()
+        return set(descendants(first)) if first else set()
 
     def end_processes(self, write: Callable[[bytes], None]) -> None:
         if self._driver.idle:

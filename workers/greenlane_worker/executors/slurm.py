@@ -118,6 +118,9 @@ class Allocation:
     def request_stacks(self, on_this_host: Callable[[list[int]], None]) -> None:
         self._send(int(STACK_SIGNAL))
 
+    def processes(self) -> set[int]:
+        return set()
+
     def end_processes(self, write: Callable[[bytes], None]) -> None:
         if self._busy:
             self._busy = False

@@ -85,6 +85,7 @@ class StepSeen(Frozen):
     cause: Cause | None = None
     """What its log says, if it failed and no test did."""
     unreadable: list[str] = []
+    left_running: bool = False
 
     @property
     def failures(self) -> dict[TestKey, Seen]:

@@ -43,6 +43,7 @@ class Lab:
         """How each last did in the job's own work."""
         self.last_experiment: StepSeen | None = None
         self._overhead: dict[int, float] = {}
+        self._servers: set[int] = set()
         self._rounds = 0
 
     def ask(
@@ -56,23 +57,27 @@ class Lab:
         others: Literal["all", "none"],
     ) -> Script[Observed]:
         last = self.brief.steps - 1
+        # Every process ends with its round, so a step that started a server for these has to start it again.
+        servers = sorted(step for step in self._servers if step < steps[0])
         round_ = Round(
             number=self._rounds,
             title=title,
-            steps=list(steps),
-            picks=picks,
+            steps=[*servers, *steps],
+            picks=[*(Pick(step=step, mode="only", tests=[]) for step in servers), *picks],
             others=others,
             timeout=timeout,
             collect_outputs=self.brief.has_outputs and purpose == "job" and others == "all" and last in steps,
         )
         self._rounds += 1
-        return (yield Trial(purpose=purpose, round=round_))
+        observed = yield Trial(purpose=purpose, round=round_)
+        self._servers.update(step.index for step in observed.steps if step.left_running)
+        self.budget -= sum(step.seconds for step in observed.steps[: len(servers)])
+        return observed.model_copy(update={"steps": observed.steps[len(servers) :]})
 
     def work(self, title: str, steps: Sequence[int]) -> Script[list[StepSeen]]:
         """Runs steps as the job's own work, leaving out the tests that already have a result."""
-        overtime = (
-            self.time_left < 1
-        )  # After a hang used up the time limit, the remaining tests run on the budget.
+        # After a hang used up the time limit, the remaining tests run on the budget.
+        overtime = self.time_left < 1
         timeout = min(self.budget, self.brief.timeout) if overtime else self.time_left
         done = picks_of("except", (key for key in self._done() if key.step in steps))
         observed = yield from self.ask("job", title, steps, done, timeout=max(timeout, 1), others="all")
