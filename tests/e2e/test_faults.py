@@ -120,11 +120,8 @@ def command(cluster, dice, struck, faults):
             broken.add(pr.head)
         comments[pr.comment(dice.choice(COMMENTS))] = pr
         # Paced by the faults, so that each kind strikes while there is work, however fast the machine is.
-        rounds = max(COMMANDS // 75, 1)
-        until(
-            lambda share=number / COMMANDS: struck.total() >= int(share * rounds * len(faults)),
-            "the next fault",
-        )
+        due = number * max(COMMANDS // 75, 1) * len(faults) // COMMANDS
+        until(lambda due=due: struck.total() >= due, "the next fault")
         time.sleep(dice.uniform(0.1, 0.6))
     return comments, broken
 

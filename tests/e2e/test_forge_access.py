@@ -161,9 +161,7 @@ Why: the pull request was closed.
 
 | Job | Result | Time | Tests |
 |---|---|--:|---|
-| [`Unit`] | ⛔ aborted: the pull request was closed | <time> |  |
-
-**Next:** `Unit` must still pass. Comment `/bot run`.\
+| [`Unit`] | ⛔ aborted: the pull request was closed | <time> |  |\
 """)
         assert tidy(ci.ask(pr, "/bot run")) == snapshot(
             "This pull request is closed, so nothing was started. Reopen it first."

@@ -143,3 +143,29 @@ def test_only_signed_deliveries_for_configured_repositories_are_stored_and_each_
         assert ci.rows(Delivery, Delivery.key.endswith(":one")) == []
         assert (deliver(ci.repo.name), deliver(ci.repo.name)) == (202, 202)
         assert len(ci.rows(Delivery, Delivery.key.endswith(":one"))) == 1
+
+
+def test_an_experiment_has_the_server_that_an_earlier_step_started(tmp_path, github):
+    steps = [{"run": "sleep 600 & echo $! > server.pid"}, {"run": "pytest -q"}]
+    test = f"""
+import os, pathlib
+
+def test_client():
+    os.kill(int(open("server.pid").read()), 0)
+    once = pathlib.Path("{tmp_path}/once")
+    assert once.exists() or once.touch()
+"""
+    with Stack(tmp_path, github, pipeline(f"  Unit: {json.dumps({'steps': steps})}"), repo=QUIET_BASE) as ci:
+        report = ci.ask(ci.repo.open_pull({"test_client.py": test}), "/bot run")
+    assert "`flaky`" in report
+    assert "The commit is green." in report
+
+
+def test_a_push_whose_delivery_was_lost_still_runs(tmp_path, github):
+    with Stack(tmp_path, github, pipeline("  Unit: {run: 'true'}"), catch_up_seconds=0.5) as ci:
+        first = ci.repo.push({"op.py": "1"})
+        until(lambda: ci.repo.statuses(first))
+        github.faults.drop(match="push")
+        second = ci.repo.push({"op.py": "2"})
+        until(lambda: ci.repo.statuses(second).get("greenlane") == ("success", "The required job passed"))
+    assert github.faults.happened["drop"] == 1

@@ -1,9 +1,12 @@
-"""The forge does not resend what we missed, so we list its recent comments."""
+"""The forge does not resend what we missed, so we list its recent comments and look at the default branch."""
+
+from sqlalchemy import select
 
 from greenlane.core.commands import parse
+from greenlane.forge.events import Pushed
 from greenlane.ops import intake
-from greenlane.ops.context import Context
-from greenlane.store.tables import Repo
+from greenlane.ops.context import Context, Repository
+from greenlane.store.tables import Repo, Run
 
 OVERLAP = 60
 """For a forge whose clock or listing lags. A comment that we have seen is not acted on again."""
@@ -21,4 +24,18 @@ def catch_up(ctx: Context, repo_id: int) -> float | None:
     intake.store(ctx, [intake.Arrival(repo_id, "", comment) for comment in comments if parse(comment.body)])
     with ctx.db.write() as db:
         db.get_one(Repo, repo_id).caught_up_at = began
+    _missed_push(ctx, repo, info.default_branch)
     return began + ctx.settings.catch_up_seconds
+
+
+def _missed_push(ctx: Context, repo: Repository, branch: str) -> None:
+    """Only once a push has run there: installing the service starts nothing by itself."""
+    pushes = select(Run).where(Run.repo_id == repo.id, Run.branch == branch, Run.trigger == "push")
+    with ctx.db.read() as db:
+        newest = db.scalar(pushes.order_by(Run.id.desc()).limit(1))
+        tested = newest.tree.head_sha if newest else None
+    if tested and (tip := repo.mirror.fetch(f"refs/heads/{branch}")[0]) != tested:
+        push = Pushed(
+            repo=repo.name, branch=branch, sha=tip, author="greenlane", title=repo.mirror.title(tip)
+        )
+        intake.store(ctx, [intake.Arrival(repo.id, f"tip:{tip}", push)])

@@ -122,6 +122,8 @@ def known_flaky(db: Session, job: Job) -> set[tuple[TestKey, str]]:
     flaked = exists().where(Result.test_id == Test.id, Result.outcome == "flaky", elsewhere)
     tests = select(Test.step, Test.invocation, Test.node_id, Failure.signature).distinct()
     tests = tests.join(Failure, Failure.test_id == Test.id).where(Failure.blame == "flaky", flaked)
+    # An outsider's code could flake on purpose, to have a later failure let off.
+    tests = tests.join(Job, Job.id == Failure.job_id).join(Tree, Tree.id == Job.tree_id).where(Tree.trusted)
     tests = tests.where(Test.repo_id == job.tree.repo_id, Test.job_group == job.spec.group, Test.flakes > 0)
     return {(TestKey(*key), signature) for *key, signature in db.execute(tests)}
 
