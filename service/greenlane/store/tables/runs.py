@@ -94,7 +94,9 @@ class Run(Base):
         Index(None, "state", "id"),
         Index(None, "repo_id", "state", "id"),
         Index(None, "repo_id", "author_lower", "id"),
+        Index(None, "repo_id", "author_lower", "state", "id"),
         Index(None, "repo_id", "branch", "id"),
+        Index(None, "repo_id", "branch", "state", "id"),
         NEVER_REUSE_IDS,
     )
 
