@@ -280,7 +280,15 @@ def upgrade() -> None:
             batch_op.f("ix_runs_repo_id_author_lower_id"), ["repo_id", "author_lower", "id"], unique=False
         )
         batch_op.create_index(
+            batch_op.f("ix_runs_repo_id_author_lower_state_id"),
+            ["repo_id", "author_lower", "state", "id"],
+            unique=False,
+        )
+        batch_op.create_index(
             batch_op.f("ix_runs_repo_id_branch_id"), ["repo_id", "branch", "id"], unique=False
+        )
+        batch_op.create_index(
+            batch_op.f("ix_runs_repo_id_branch_state_id"), ["repo_id", "branch", "state", "id"], unique=False
         )
         batch_op.create_index(batch_op.f("ix_runs_repo_id_id"), ["repo_id", "id"], unique=False)
         batch_op.create_index(
