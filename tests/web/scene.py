@@ -364,6 +364,7 @@ def build(ctx, repo_id, large=True):
             None, "passed", 1500, 200, trigger="blame", title="Failed tests of #2401, on the base"
         )
         write.job(experiment, "H100-FA-3.0.0b1-fp8", start=10, took=190)
+        write.pull(2403, *TITLES[2]).head_sha = sha("untested")
         named = {
             "strange_run": strange_run,
             "strange_job": strange_job,

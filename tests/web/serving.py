@@ -44,6 +44,7 @@ def pages(scene):
         "aborted-run": f"/runs/{scene.aborted}",
         "pull": f"/repos/{scene.repo}/pulls/2401",
         "large-pull": f"/repos/{scene.repo}/pulls/2402",
+        "untested-pull": f"/repos/{scene.repo}/pulls/2403",
         "log": job,
         "search": f"{job}?q=assert",
         "live-log": f"/jobs/{scene.running_job}",

@@ -91,7 +91,6 @@ def test_with_a_token_a_private_job_is_followed_rerun_and_cancelled(tmp_path, gr
             gate.release("unit")
             assert list(follower.stdout).count("after\n") == 1
         assert follower.returncode == 0
-        assert greenlane("rerun", run)[0] == 2
 
         for arguments in (["unit"], ["--all"]):
             gate.hold("unit")
@@ -101,6 +100,9 @@ def test_with_a_token_a_private_job_is_followed_rerun_and_cancelled(tmp_path, gr
             assert status == greenlane("cancel", again)[0] == 0
             assert ci.rows(t.Run, t.Run.id == again)[0].state == "aborted"
         assert "cancelled by maintainer" in ci.report(pr, again).lower()
+
+        pr.push({"a": "c"})
+        assert greenlane("rerun", run)[0] == 2
 
         [listed] = map(json.loads, greenlane("tokens", "list", "--json", *home)[1].splitlines())
         greenlane("tokens", "revoke", listed["id"], *home)

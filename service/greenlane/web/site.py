@@ -67,5 +67,7 @@ def _database_is_away(request: Request, error: OperationalError) -> Response:
 
 
 def _refuse_input(request: Request, error: RequestValidationError) -> Response:
-    causes = [f"`{each['loc'][:2][-1]}`: {each['msg'].removeprefix('Value error, ')}." for each in error.errors()]
+    causes = [
+        f"`{each['loc'][:2][-1]}`: {each['msg'].removeprefix('Value error, ')}." for each in error.errors()
+    ]
     return _refuse(request, HTTPException(422, " ".join(causes)))

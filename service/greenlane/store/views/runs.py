@@ -37,14 +37,12 @@ def _newest_ids(db: Session, repo_id: int, wanted: RunFilter, page: Slice) -> Se
         query = select(Run.id).where(Run.pull_id == found.id)
     else:
         return []
-    author = wanted.author and wanted.author.lower()
-    narrowest_first = [(Run.author_lower, author), (Run.branch, wanted.branch), (Run.state, wanted.state)]
-    if wanted.state == "running":
-        narrowest_first.reverse()
-    given = [(column, value) for column, value in narrowest_first if value]
-    for position, (column, value) in enumerate(given):
-        leads = position == 0 and wanted.pull is None
-        query = query.where(column == value if leads else _equals_without_index(db, column, value))
+    if wanted.author:
+        query = query.where(Run.author_lower == wanted.author.lower())
+    if wanted.branch:
+        query = query.where((_unindexed(db, Run.branch) if wanted.author else Run.branch) == wanted.branch)
+    if wanted.state:
+        query = query.where((_unindexed(db, Run.state) if wanted.pull else Run.state) == wanted.state)
     if not wanted.experiments:
         query = query.where(Run.trigger != "blame")
     if page.cursor is not None:
@@ -52,9 +50,9 @@ def _newest_ids(db: Session, repo_id: int, wanted: RunFilter, page: Slice) -> Se
     return db.scalars(query.order_by(Run.id.desc()).limit(page.limit + 1)).all()
 
 
-def _equals_without_index(db: Session, column: InstrumentedAttribute[str], value: str) -> ColumnElement[bool]:
-    """SQLite keeps no statistics, so it may walk every passed run to find one branch's."""
-    return (column.concat("") if db.get_bind().dialect.name == "sqlite" else column) == value
+def _unindexed(db: Session, column: InstrumentedAttribute[str]) -> ColumnElement[str]:
+    """SQLite keeps no statistics, so it might walk every passed run to find one pull request's."""
+    return column.concat("") if db.get_bind().dialect.name == "sqlite" else column.expression
 
 
 def job_counts(db: Session, run_ids: Collection[int]) -> dict[int, dict[str, int]]:
