@@ -38,7 +38,7 @@ def write(ctx: Context, repo: Repository, info: PullInfo, tree: Tree) -> str:
                 trusted=tree.trusted,
                 gpu_seconds=_expected_gpu_seconds(db, repo.id),
                 shell_errors=errors,
-                recorded=lambda prefix: _recorded(db, repo.id, prefix),
+                recorded=lambda test: _recorded(db, repo.id, test),
             )
         )
 
@@ -95,6 +95,15 @@ def _expected_gpu_seconds(db: Session, repo_id: int) -> dict[str, float]:
     return {name: float(seconds) for name, seconds in db.execute(passed.group_by(Job.name))}
 
 
-def _recorded(db: Session, repo_id: int, prefix: str) -> dict[str, list[float]]:
-    tests = select(Test.id).where(Test.repo_id == repo_id, Test.node_id.startswith(prefix, autoescape=True))
-    return history.base_values(db, db.scalars(tests.limit(_MAX_TESTS)).all())
+def _recorded(db: Session, repo_id: int, node_id: str) -> dict[str, list[float]]:
+    """Node ids start at pytest's root, which may be any folder above the test's file."""
+    path, _, name = node_id.partition("::")
+    folders = path.split("/")
+    for start in range(len(folders)):
+        known_as = f"{'/'.join(folders[start:])}::{name}"
+        is_a_case = (Test.node_id == known_as) | Test.node_id.startswith(f"{known_as}[", autoescape=True)
+        if tests := db.scalars(
+            select(Test.id).where(Test.repo_id == repo_id, is_a_case).limit(_MAX_TESTS)
+        ).all():
+            return history.base_values(db, tests)
+    return {}

@@ -1,7 +1,5 @@
 """The keys of the pipeline file, as people write them. The published JSON Schema is made from these."""
 
-# ruff: noqa: RUF012 (it cannot tell that a Section is a pydantic model, which copies its defaults)
-
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WithJsonSchema, model_validator

@@ -39,7 +39,7 @@ class ReviewFacts:
     """Expected of each job that has run before."""
     shell_errors: Mapping[str, str] = field(default_factory=dict)
     recorded: Callable[[str], Mapping[str, Sequence[float]]] = lambda test: {}
-    """The recent values on the base branch, by name, of the tests whose node ids start with this."""
+    """The recent values on the base branch, by name, of the cases of the test with this node id."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,9 @@ def merged(notes: Iterable[Note]) -> list[Note]:
 
 def limit_moved(subject: str, old: float | None, new: float | None, larger_is: int, place: Place) -> Note:
     """`larger_is` is 1 where a larger value lets more through, -1 where less, and 0 if we cannot tell."""
-    if old is None or new is None:
-        # No default is as tight as an exact comparison.
-        looser = (old == 0) - (new == 0)
-    else:
+    # No default is as tight as an exact comparison.
+    looser = (old == 0) - (new == 0)
+    if old is not None and new is not None:
         looser = larger_is if new > old else -larger_is
     effect: Effect = "weakens" if looser > 0 else "restores" if looser < 0 else "changes"
     written = ("" if value is None else f"{value:.12g}" for value in (old, new))

@@ -66,7 +66,8 @@ def _likeness(old: Unit, new: Unit) -> float:
 def _took_in(host: Unit, unit: Unit, was: Sequence[Unit]) -> bool:
     """Whether the host now does all that the test did, and did not before."""
     shared = unit.words & host.words
-    if len(shared) < 0.9 * len(unit.words) or not unit.callees <= host.callees:
+    needed = unit.words - {repr(limit.value) for limit in unit.limits}
+    if len(shared & needed) < 0.9 * len(needed) or not unit.callees <= host.callees:
         return False
     return not was or not shared <= was[0].words or host.cases != was[0].cases
 

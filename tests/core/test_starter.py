@@ -1,0 +1,117 @@
+import json
+
+import pytest
+import typer
+
+from greenlane.cli.init import init
+from greenlane.core.pipeline import load
+from greenlane.core.starter import Tree, compose
+from greenlane_worker.testing import facts, testdb
+
+TEST = {"tests/test_a.py": ""}
+PACKAGED = "[build-system]\n"
+
+
+def start(files):
+    starter = compose(Tree(sorted(files), lambda path: files.get(path, "")))
+    return load(starter.text), starter.guesses
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments"),
+    [
+        ({}, "pytest"),
+        ({"pyproject.toml": "[project]\ndependencies = ['numpy>=2']"}, "'numpy>=2' pytest"),
+        (
+            {"pyproject.toml": PACKAGED + "[project.optional-dependencies]\ntests = []"},
+            '-e ".[tests]" pytest',
+        ),
+        (
+            {
+                "pyproject.toml": PACKAGED
+                + "[dependency-groups]\ntest = [{include-group = 'a'}]\na = ['pytest<9']"
+            },
+            "-e . 'pytest<9'",
+        ),
+        ({"setup.py": "setup(extras_require={'test': ['mock']})"}, '-e ".[test]" pytest'),
+        ({"setup.py": "", "requirements/tests.txt": ""}, "-e . pytest -r requirements/tests.txt"),
+        ({"setup.py": "", "tox.ini": "[testenv]\ndeps =\n mock>=4\n old: six"}, "-e . pytest 'mock>=4'"),
+        ({"pyproject.toml": "[broken", "setup.cfg": "broken"}, "-e . pytest"),
+    ],
+)
+def test_a_plain_project_installs_what_its_tests_need(files, arguments):
+    pipeline, guesses = start(TEST | files)
+    job = pipeline.jobs["Tests"]
+    assert [step.name for step in job.steps[1:]] == [
+        f"python3 -m pip install {arguments}",
+        "python3 -m pytest",
+    ]
+    assert job.gpus is None and "no GPU" in guesses
+
+
+def test_a_long_gpu_suite_is_sharded():
+    recorded = json.dumps({f"tests/test_a.py::test_{number}": 600 for number in range(7)})
+    pipeline, _ = start({"tests/test_a.py": "x.cuda()", ".test_durations": recorded})
+    assert list(pipeline.jobs) == ["Tests-1", "Tests-2", "Tests-3"]
+    assert pipeline.jobs["Tests-1"].gpus.optional
+
+
+def test_qa_scripts():
+    pipeline, guesses = start(
+        {
+            "setup.py": "CMakeExtension()",
+            "src/norm.cu": "",
+            "qa/L0_cppunittest/test.sh": "# CUDA_VISIBLE_DEVICES=7",
+            "qa/L0_jax_lint/test.sh": "",
+            "qa/L0_jax_distributed_unittest/test.sh": "CUDA_VISIBLE_DEVICES=0,1,2,3 pytest",
+            "qa/L3_pytorch_FA_versions_test/test.sh": "torchrun --nproc_per_node=8 a.py",
+        }
+    )
+    assert {name: (job.tags, job.when, job.gpu_count, job.needs) for name, job in pipeline.jobs.items()} == {
+        "Build": ([], "pre-merge", 0, []),
+        "L0_cppunittest": (["core", "L0"], "pre-merge", 1, ["Build"]),
+        "L0_jax_distributed_unittest": (["jax", "L0"], "pre-merge", 4, ["Build"]),
+        "L0_jax_lint": (["jax", "L0"], "pre-merge", 0, []),
+        "L3_pytorch_FA_versions_test": (["pytorch", "L3"], "manual", 8, ["Build"]),
+    }
+    assert "other jobs' GPUs: L0_jax_distributed_unittest." in " ".join(guesses.split())
+
+
+def test_the_jobs_reach_every_block_of_a_list_once():
+    listed = """l0_dgx_h100:
+- condition: {ranges: {system_gpu_count: {gt: 3}}, wildcards: {gpu: ['*h200*', '*h100*']}, terms: {backend: cpp}}
+  tests: [a.py::cpp]
+- condition: {wildcards: {gpu: '*h100*'}, terms: {stage: post_merge, backend: pytorch, orchestrator: ray}}
+  tests: [a.py::ray]
+- condition: {wildcards: {gpu: '*h100*', cpu: aarch64}}
+  tests: [a.py::arm]
+"""
+    pipeline, guesses = start({"test-db/a.yml": listed, "test-db/b.yml": "a: [", "suite/a.py": ""})
+    chosen = {}
+    for name, job in pipeline.jobs.items():
+        known = facts.facts(name, []) | {"cpu": "x86_64"} | job.test_db.facts
+        chosen[name, job.when] = [
+            entry.name for entry in testdb.select(listed, "a.yml", job.test_db.context, known)
+        ]
+        assert job.steps[-1].name == "cd suite && python3 -m pytest"
+    assert chosen == {
+        ("DGX_H100-4_GPUs-CPP", "pre-merge"): ["a.py::cpp"],
+        ("DGX_H100-PyTorch-Ray-Post-Merge", "post-merge"): ["a.py::ray"],
+        ("DGX_H100-aarch64", "manual"): ["a.py::arm"],
+    }
+    assert "No job was made for test-db/b.yml, line 1" in guesses
+
+
+def test_init_replaces_nothing_unasked_and_says_when_it_finds_no_tests(tmp_path, capsys):
+    with pytest.raises(typer.Exit):
+        init(tmp_path)
+    assert "Found no" in capsys.readouterr().err
+
+    (tmp_path / "test_a.py").touch()
+    (tmp_path / ".greenlane.yml").write_text("mine")
+    with pytest.raises(typer.Exit):
+        init(tmp_path)
+    assert (tmp_path / ".greenlane.yml").read_text() == "mine"
+
+    init(tmp_path, force=True)
+    assert list(load((tmp_path / ".greenlane.yml").read_text()).jobs) == ["Tests"]

@@ -1,0 +1,88 @@
+"""`greenlane init`, then `greenlane run`, on a tree in each convention."""
+
+import importlib.util
+import io
+import subprocess
+import sys
+import zipfile
+
+from support.stack import Checkout
+
+OFFLINE = {"PIP_NO_INDEX": "1"}
+
+
+def started(folder, files):
+    checkout = Checkout(folder, files)
+    done = subprocess.run(
+        [sys.executable, "-m", "greenlane", "init"], cwd=checkout.path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    checkout.commit({}, "Add greenlane")
+    return checkout
+
+
+def wheel(name):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr(f"{name}.py", "")
+        archive.writestr(f"{name}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+        archive.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr(f"{name}-1.dist-info/RECORD", "")
+    return data.getvalue()
+
+
+def test_qa_scripts_run_unchanged_and_their_installs_stay_in_the_job(tmp_path):
+    checkout = started(
+        tmp_path,
+        {
+            "pinned_by_qa-1-py3-none-any.whl": wheel("pinned_by_qa"),
+            "engine/__init__.py": "",
+            "tests/test_op.py": "import engine, pinned_by_qa\ndef test_op(): pass\n",
+            "qa/L0_pytorch_unittest/test.sh": ": ${TE_PATH:=/nowhere}\n: ${XML_LOG_DIR:=/nowhere}\n"
+            "pip3 install $TE_PATH/*.whl || exit 1\n"
+            "pytest --junitxml=$XML_LOG_DIR/op.xml $TE_PATH/tests/test_op.py\n",
+            "qa/L0_license/test.sh": "! python3 -c 'import pinned_by_qa'\n",
+            "qa/L1_jax_distributed_unittest/test.sh": "exit 1\n",
+        },
+    )
+
+    result = checkout.run("/te-ci", "--gpus", "none", env=OFFLINE)
+
+    assert (result["state"], result["status"]) == ("passed", "success"), result["report"]
+    assert [job["name"] for job in result["jobs"]] == ["L0_license", "L0_pytorch_unittest"]
+    assert "1 passed" in result["report"]
+    assert importlib.util.find_spec("pinned_by_qa") is None
+
+
+def test_a_test_db_list_chooses_the_tests_and_waives_apply(tmp_path):
+    checkout = started(
+        tmp_path,
+        {
+            "tests/integration/defs/test_serve.py": "def test_listed(): pass\n"
+            "def test_waived(): assert False\ndef test_later(): assert False\n",
+            "tests/unittest/test_norm.py": "def test_norm(): pass\n",
+            "tests/integration/test_lists/waives.txt": "full:A10/test_serve.py::test_waived SKIP (a bug)\n",
+            "tests/integration/test_lists/test-db/l0_a10.yml": """version: 0.0.1
+l0_a10:
+- condition:
+    ranges: {system_gpu_count: {gte: 1, lte: 1}}
+    wildcards: {gpu: ['*a10*'], linux_distribution_name: ubuntu*}
+    terms: {stage: pre_merge, backend: pytorch}
+  tests:
+  - test_serve.py::test_listed TIMEOUT (5)
+  - test_serve.py::test_waived
+  - unittest/test_norm.py
+- condition:
+    wildcards: {gpu: ['*a10*']}
+    terms: {stage: post_merge}
+  tests:
+  - test_serve.py::test_later
+""",
+        },
+    )
+
+    result = checkout.run("/bot run", "--gpus", "none", env=OFFLINE)
+
+    assert (result["state"], result["status"]) == ("passed", "success"), result["report"]
+    assert [job["name"] for job in result["jobs"]] == ["A10-PyTorch"]
+    assert "2 passed" in result["report"] and "1 waived" in result["report"]
