@@ -14,7 +14,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -52,14 +51,13 @@ def write(path: Path, blocks: Iterator[bytes], size: int) -> None:
 
 
 def run(*command: str) -> tuple[float, float, bytes]:
-    """Seconds, peak megabytes and output. The fastest of three, as the machine may have other work."""
+    """CPU seconds (both programs use one thread, and the machine may be busy), peak megabytes and output."""
     results = []
-    for _ in range(3):
-        started = time.perf_counter()
+    for _ in range(2):
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             output = process.stdout.read()
             usage = os.wait4(process.pid, 0)[2]
-        results.append((time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, output))
+        results.append((usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6, output))
     return min(results)
 
 
