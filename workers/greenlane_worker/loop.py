@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 20
 LOOK_SECONDS = 0.05
 FULL_SECONDS = 0.25
+ANSWER_SECONDS = 0.5
 GPU_SECONDS = 0.5
 DISK_SECONDS = 1.0
 TIDY_SECONDS = 30
@@ -56,6 +57,10 @@ class _Loop:
         self._sequence = 0
         self._poll_at = 0.0
         """Infinite while the newest poll is out, and says all there is to say."""
+        self._room = 0
+        """The free slots that the newest poll offered, until it is answered."""
+        self._backlog = False
+        """The last answer filled every slot that was offered."""
         self._failures = 0
         self._shortage: str | None = None
         self._refusal: CannotWork | None = None
@@ -97,7 +102,7 @@ class _Loop:
             self._poll_soon()
             return
         if self._poll_at <= time.monotonic() and not self._refusal:
-            self._poll_at = math.inf
+            self._poll_at, self._room = math.inf, self._machine.slots - len(self._attempts)
             threading.Thread(target=self._poll, args=(self._status(POLL_SECONDS),), daemon=True).start()
         with suppress(queue.Empty):
             self._news.get(timeout=LOOK_SECONDS)()
@@ -150,6 +155,8 @@ class _Loop:
         if self._failures:
             logger.info("The service answers again")
             self._failures = 0
+        if sequence == self._sequence:
+            self._backlog, self._room = 0 < self._room <= len(orders.start), 0
         held = len(self._attempts)
         for assignment in orders.start:
             if assignment.token not in self._seen and assignment.attempt not in self._attempts:
@@ -173,7 +180,8 @@ class _Loop:
 
     def _release(self, number: int) -> None:
         del self._attempts[number]
-        self._poll_soon()
+        # A poll that is out is then likely to be bringing jobs, and one that crossed it would be sent them again.
+        self._poll_soon(ANSWER_SECONDS if self._backlog and self._room > 0 else 0)
 
     def _end_attempts(self) -> None:
         for attempt in self._attempts.values():

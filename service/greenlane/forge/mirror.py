@@ -6,6 +6,7 @@ nothing.
 """
 
 import contextlib
+import io
 import os
 import posixpath
 import re
@@ -13,10 +14,11 @@ import shutil
 import subprocess
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from greenlane.forge import git
 from greenlane.forge.interface import Gone, Refused, Remote, Unavailable
@@ -24,6 +26,8 @@ from greenlane.forge.locks import locked
 
 SHA = re.compile(r"[0-9a-f]{40}")
 
+_SMALL_BYTES = 2**18
+_MOST_REMEMBERED = 1000
 _CONFIG = """\
 [core]
     repositoryFormatVersion = 0
@@ -73,11 +77,18 @@ class Change:
     status: Status
 
 
+class _Blob(NamedTuple):
+    name: str
+    size: int
+
+
 class Mirror:
     def __init__(self, folder: Path, remote: Callable[[], Remote]) -> None:
         self.folder = folder.absolute()
         self.remote = remote
         self._kept = self.folder / "refs/keep"
+        self._found: dict[tuple[str, str], _Blob | None] = {}
+        self._small = lru_cache(maxsize=16)(self._content)
 
     def git(self, *args: str, **options: Any) -> subprocess.CompletedProcess[bytes]:
         self._create()
@@ -126,17 +137,32 @@ class Mirror:
 
     def read(self, sha: str, path: str, limit: int) -> bytes | None:
         """None unless it is a file, or a link to one within the commit."""
-        self._require(sha)
-        path = posixpath.normpath(path)
-        if path.partition("/")[0] in ("", ".", "..") or re.search(r"[\0\r\n]", path):
-            return None
-        entry = self.git("cat-file", "--batch-check", "--follow-symlinks", stdin=f"{sha}:{path}\n".encode())
-        blob = re.fullmatch(rb"(\w+) blob (\d+)\n", entry.stdout)
+        [blob] = self.find([sha], path)
         if blob is None:
             return None
-        if int(blob[2]) > limit:
-            raise TooLarge(path, int(blob[2]), limit)
-        return self.git("cat-file", "blob", blob[1].decode()).stdout
+        if blob.size > limit:
+            raise TooLarge(path, blob.size, limit)
+        return self._small(blob.name) if blob.size <= _SMALL_BYTES else self._content(blob.name)
+
+    def find(self, shas: Sequence[str], path: str) -> list[_Blob | None]:
+        """The file in each commit. It is remembered, so a `read` that follows need not look again."""
+        self._require(*shas)
+        path = posixpath.normpath(path)
+        if path.partition("/")[0] in ("", ".", "..") or re.search(r"[\0\r\n]", path):
+            return [None for _ in shas]
+        if len(self._found) > _MOST_REMEMBERED:
+            self._found = {}
+        found = self._found
+        if wanted := [sha for sha in shas if (sha, path) not in found]:
+            asked = "".join(f"{sha}:{path}\n" for sha in wanted).encode()
+            answers = io.BytesIO(
+                self.git("cat-file", "--batch-check", "--follow-symlinks", stdin=asked).stdout
+            )
+            found.update({(sha, path): _next_blob(answers) for sha in wanted})
+        return [found[sha, path] for sha in shas]
+
+    def _content(self, blob: str) -> bytes:
+        return self.git("cat-file", "blob", blob).stdout
 
     def changes(self, old: str, new: str) -> list[Change]:
         self._require(old, new)
@@ -264,6 +290,15 @@ class Mirror:
         if merged.returncode != 0:
             raise Conflict(paths)
         return tree
+
+
+def _next_blob(answers: io.BytesIO) -> _Blob | None:
+    line = answers.readline()
+    # For a link that leads to no file, git adds a text of the given length, which may hold anything.
+    if remark := re.fullmatch(rb"(?:symlink|dangling|loop|notdir) (\d+)\n", line):
+        answers.read(int(remark[1]) + 1)
+    blob = re.fullmatch(rb"(\w+) blob (\d+)\n", line)
+    return _Blob(blob[1].decode(), int(blob[2])) if blob else None
 
 
 def _signed_in(remote: Remote) -> dict[str, str]:

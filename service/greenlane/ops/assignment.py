@@ -13,7 +13,7 @@ from greenlane.store.tables import Artifact, Attempt, Job, RoundRow, Split
 DEBUG_SECONDS = 2 * 3600
 
 
-def assignment(ctx: Context, db: Session, attempt: Attempt) -> protocol.Assignment:
+def assignment(ctx: Context, db: Session, attempt: Attempt, first: RoundRow) -> protocol.Assignment:
     job = attempt.job
     spec, tree, options = job.spec, job.tree, JobOptions(**job.options)
     source = protocol.Source(repository=tree.repo.name, commit=tree.merge_sha)
@@ -47,7 +47,7 @@ def assignment(ctx: Context, db: Session, attempt: Attempt) -> protocol.Assignme
             verbose=options.verbose,
         ),
         keep_workspace=DEBUG_SECONDS if options.debug else 0,
-        round=db.get_one(RoundRow, (attempt.id, 0)).trial["round"],
+        round=first.trial["round"],
     )
 
 

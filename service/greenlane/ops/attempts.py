@@ -3,14 +3,20 @@
 import secrets
 from collections.abc import Sequence
 
-from sqlalchemy import delete, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, delete, func, select
+from sqlalchemy.orm import Session, joinedload
 
 from greenlane.core import blame
 from greenlane.core.options import JobOptions, Policy
 from greenlane.ops import workers
 from greenlane.store import usage
 from greenlane.store.tables import Attempt, GpuLease, Job, RoundRow, Worker
+
+_WITH_ITS_TREE = (
+    select(Attempt)
+    .where(Attempt.id == bindparam("attempt"))
+    .options(joinedload(Attempt.job, innerjoin=True).joinedload(Job.tree, innerjoin=True))
+)
 
 
 class StaleLease(Exception):
@@ -30,7 +36,9 @@ def brief(job: Job, gpus: int) -> blame.Brief:
     )
 
 
-def begin(db: Session, job: Job, worker: Worker, gpus: Sequence[int], now: float, lease: float) -> Attempt:
+def begin(
+    db: Session, job: Job, worker: Worker, gpus: Sequence[int], now: float, lease: float
+) -> tuple[Attempt, RoundRow]:
     earlier = db.scalar(select(func.count()).where(Attempt.job_id == job.id)) if job.attempt_id else 0
     attempt = Attempt(
         job=job,
@@ -47,25 +55,29 @@ def begin(db: Session, job: Job, worker: Worker, gpus: Sequence[int], now: float
     first = blame.advance(brief(job, len(gpus)), [])
     if not isinstance(first, blame.Trial):
         raise ValueError(f"Job {job.id} has nothing to run")
-    db.add(RoundRow(attempt_id=attempt.id, number=0, trial=first.model_dump(mode="json")))
+    row = RoundRow(attempt_id=attempt.id, number=0, trial=first.model_dump(mode="json"))
+    db.add(row)
     db.add_all(GpuLease(worker_id=worker.id, gpu=gpu, attempt_id=attempt.id) for gpu in gpus)
     job.state, job.attempt_id, job.started_at = "running", attempt.id, job.started_at or now
     job.on_cpu = bool(job.spec.gpu_count) and not gpus
-    return attempt
+    return attempt, row
 
 
 def held(db: Session, attempt_id: int, token: str) -> Attempt:
     """The attempt that this token was given for, in whatever state."""
-    attempt = db.get(Attempt, attempt_id)
+    attempt = db.scalar(_WITH_ITS_TREE, {"attempt": attempt_id})
     if attempt is None or not secrets.compare_digest(attempt.token.encode(), token.encode()):
         raise StaleLease(f"This token is not that of attempt {attempt_id}.")
     return attempt
 
 
 def running(db: Session, attempt_id: int, token: str) -> Attempt:
-    attempt = held(db, attempt_id, token)
+    return still_running(held(db, attempt_id, token))
+
+
+def still_running(attempt: Attempt) -> Attempt:
     if attempt.state != "running":
-        raise StaleLease(f"Attempt {attempt_id} has ended: {attempt.reason or attempt.state}.")
+        raise StaleLease(f"Attempt {attempt.id} has ended: {attempt.reason or attempt.state}.")
     return attempt
 
 

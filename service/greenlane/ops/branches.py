@@ -1,15 +1,17 @@
 """Runs that belong to no pull request: pushes to the base branch, schedules, and the merge queue."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from greenlane.core import selection
 from greenlane.core.cron import last_due
 from greenlane.core.pipeline import FILE_NAME, Pipeline, PipelineError
 from greenlane.forge.events import MergeGroup, Pushed
+from greenlane.forge.interface import Refused, Unavailable
 from greenlane.ops import progress, start, trees
 from greenlane.ops.context import Context, Repository
 from greenlane.ops.intake import finishing
@@ -19,10 +21,24 @@ SCHEDULE_PERIOD = 300
 SCHEDULE_LATENESS = 3 * 3600
 """A time that was missed by more than this is left out, so that a nightly does not start at noon."""
 
+_BY_SOURCE = select(Run.id).where(Run.source == bindparam("source"))
+
+
+def read_ahead(ctx: Context, repo: Repository, pushes: Sequence[Pushed]) -> None:
+    """One fetch for a burst of pushes. If it fails, each fetches for itself, and learns why."""
+    if len(pushes) > 1:
+        with suppress(Refused, Unavailable, OSError):
+            if shas := [push.sha for push in _watched(ctx, repo, pushes)]:
+                trees.read_ahead(repo.mirror, shas)
+
+
+def _watched(ctx: Context, repo: Repository, pushes: Sequence[Pushed]) -> list[Pushed]:
+    patterns = repo.settings.branches or [default_branch(ctx, repo)]
+    return [push for push in pushes if any(fnmatchcase(push.branch, pattern) for pattern in patterns)]
+
 
 def pushed(ctx: Context, repo: Repository, delivery: Delivery, push: Pushed) -> None:
-    watched = repo.settings.branches or [default_branch(ctx, repo)]
-    if not any(fnmatchcase(push.branch, pattern) for pattern in watched):
+    if not _watched(ctx, repo, [push]):
         return
     repo.mirror.fetch(push.sha)
     pipeline, error = None, None
@@ -114,7 +130,7 @@ def default_branch(ctx: Context, repo: Repository) -> str:
 
 
 def _started(db: Session, source: str) -> bool:
-    return db.scalar(select(Run.id).where(Run.source == source)) is not None
+    return db.scalar(_BY_SOURCE, {"source": source}) is not None
 
 
 def _start(

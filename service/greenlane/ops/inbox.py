@@ -26,10 +26,12 @@ def work(ctx: Context, repo_id: int) -> float | None:
     pending = select(Delivery).where(Delivery.repo_id == repo_id, ~Delivery.done)
     with ctx.db.read() as db:
         deliveries = db.scalars(pending.order_by(Delivery.id).limit(BATCH)).all()
+    events = [(delivery, EVENTS.validate_python(delivery.event)) for delivery in deliveries]
+    fresh = [event for delivery, event in events if isinstance(event, Pushed) and not delivery.tries]
+    branches.read_ahead(ctx, repo, fresh)
     held_up: set[int | None] = set()
     uneventful: list[int] = []
-    for delivery in deliveries:
-        event = EVENTS.validate_python(delivery.event)
+    for delivery, event in events:
         # A pull request's commands keep their order, but one that is stuck holds up no other.
         pull = getattr(event, "pull", None)
         if delivery.retry_at > ctx.now() or pull in held_up or not _try(ctx, repo, delivery, event):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import update
+from sqlalchemy import bindparam, update
 from sqlalchemy.orm import Session
 
 from greenlane.forge.events import Commented, Event
@@ -12,6 +12,8 @@ from greenlane.ops.context import Context
 from greenlane.store import chores
 from greenlane.store.database import upsert
 from greenlane.store.tables import Delivery
+
+_MARK_DONE = update(Delivery).where(Delivery.id == bindparam("delivery"), ~Delivery.done).values(done=True)
 
 
 class AlreadyDone(Exception):
@@ -48,8 +50,7 @@ def store(ctx: Context, arrivals: Sequence[Arrival]) -> None:
 def finishing(ctx: Context, delivery: Delivery) -> Iterator[Session]:
     """The transaction that holds a delivery's effects. They happen once, whoever dies or stalls around it."""
     with ctx.db.write() as db:
-        mark = update(Delivery).where(Delivery.id == delivery.id, ~Delivery.done).values(done=True)
-        if not db.connection().execute(mark).rowcount:
+        if not db.connection().execute(_MARK_DONE, {"delivery": delivery.id}).rowcount:
             raise AlreadyDone
         yield db
     delivery.done = True

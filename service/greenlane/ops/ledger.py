@@ -1,10 +1,16 @@
 """A tree's jobs, read as a ledger."""
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from greenlane.core.ledger import CommitStatus, Entry, commit_status, counting
 from greenlane.store.tables import Job, Tree
+
+_ENTRIES = (
+    select(Job.name, Job.state, Job.counts, Job.id)
+    .where(Job.tree_id == bindparam("tree"), Job.id > bindparam("after"))
+    .order_by(Job.id)
+)
 
 
 def status(db: Session, tree: Tree) -> CommitStatus:
@@ -41,5 +47,4 @@ def current_jobs(db: Session, tree: Tree) -> dict[str, Job]:
 
 
 def _entries(db: Session, tree: Tree, after: int = 0) -> list[Entry]:
-    rows = select(Job.name, Job.state, Job.counts, Job.id).where(Job.tree_id == tree.id, Job.id > after)
-    return [Entry(*row) for row in db.execute(rows.order_by(Job.id))]
+    return [Entry(*row) for row in db.execute(_ENTRIES, {"tree": tree.id, "after": after})]

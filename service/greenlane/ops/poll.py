@@ -9,9 +9,12 @@ from greenlane.ops import attempts, progress, queue, recovery, workers
 from greenlane.ops.assignment import assignment
 from greenlane.ops.context import Context
 from greenlane.protocol import Orders, Poll
-from greenlane.store.tables import Attempt, Worker
+from greenlane.store.tables import Attempt, RoundRow, Worker
 
 _RUNNING = select(Attempt).where(Attempt.state == "running", Attempt.worker_id == bindparam("worker"))
+_REPORTED = select(Attempt.id).where(
+    Attempt.id.in_(bindparam("held")), Attempt.state.in_(("passed", "failed"))
+)
 
 
 class UnknownWorker(Exception):
@@ -46,7 +49,7 @@ def check_in(ctx: Context, token: str, poll: Poll) -> Answer:
         running = _running(db, worker)
         for attempt in running:
             if attempt.id in held:
-                attempt.session, attempt.lease_until = poll.session, now + ctx.settings.lease_seconds
+                _renew(attempt, poll, now, ctx.settings.lease_seconds)
             elif attempt.session != poll.session and attempt.state == "running":
                 recovery.retry_elsewhere(db, attempt, f"The worker {worker.name} was restarted.", now)
         running = [attempt for attempt in running if attempt.state == "running"]
@@ -66,6 +69,13 @@ def look_again(ctx: Context, worker_id: int, poll: Poll) -> Answer:
     with ctx.db.write() as db:
         worker = db.get_one(Worker, worker_id)
         return _orders(ctx, db, worker, poll, _running(db, worker), take=not _superseded(worker, poll))
+
+
+def _renew(attempt: Attempt, poll: Poll, now: float, lease: float) -> None:
+    """A busy worker polls many times a second, and a lease that is as good as new is not worth a write."""
+    attempt.session = poll.session
+    if abs(now + lease - attempt.lease_until) > lease / 100:
+        attempt.lease_until = now + lease
 
 
 def _superseded(worker: Worker, poll: Poll) -> bool:
@@ -95,14 +105,17 @@ def _orders(
     # An attempt that ended by its own report needs no order: the worker is cleaning up after it.
     over = held - {attempt.id for attempt in running} - set(poll.cancelling)
     if over:
-        reported = select(Attempt.id).where(Attempt.id.in_(over), Attempt.state.in_(("passed", "failed")))
-        over -= set(db.scalars(reported))
-    new: list[Attempt] = []
+        over -= set(db.scalars(_REPORTED, {"held": list(over)}))
+    new: list[tuple[Attempt, RoundRow]] = []
     if take:
         taken = queue.take(db, worker, *_room(poll, running), now)
         new = [attempts.begin(db, job, worker, gpus, now, ctx.settings.lease_seconds) for job, gpus in taken]
         if new:
-            progress.moved(db, [attempt.job for attempt in new], now)
-    unheard = [attempt for attempt in running if attempt.id not in held and attempt.session == poll.session]
-    start = [assignment(ctx, db, attempt) for attempt in unheard + new]
+            progress.started(db, [job for job, _ in taken], now)
+    unheard = [
+        (attempt, db.get_one(RoundRow, (attempt.id, 0)))
+        for attempt in running
+        if attempt.id not in held and attempt.session == poll.session
+    ]
+    start = [assignment(ctx, db, attempt, first) for attempt, first in unheard + new]
     return Answer(worker.id, Orders(start=start, cancel=sorted(over)), news=bool(new or over))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import or_, select
+from sqlalchemy import bindparam, or_, select
 from sqlalchemy.orm import Session
 
 from greenlane.analysis import Case, shared_traits
@@ -14,6 +14,7 @@ _BLAMES = ("this-pr", "unknown", "base", "machine", "follow-on", "flaky")
 _WITH_TRAITS = 20
 _FUNCTIONS = 20
 _CONTRASTS = 5000
+_OF_JOBS = select(Failure).where(Failure.job_id.in_(bindparam("jobs"))).order_by(Failure.id)
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,7 @@ class Problem:
 
 def failures_of(db: Session, jobs: Sequence[Job]) -> Sequence[Failure]:
     ids = [job.id for job in jobs if job.attempt_id]
-    return (
-        db.scalars(select(Failure).where(Failure.job_id.in_(ids)).order_by(Failure.id)).all() if ids else []
-    )
+    return db.scalars(_OF_JOBS, {"jobs": ids}).all() if ids else []
 
 
 def of_jobs(db: Session, jobs: Sequence[Job]) -> list[Problem]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from greenlane.core.ledger import run_state
@@ -11,6 +11,14 @@ from greenlane.ops import attempts, queue
 from greenlane.store import chores
 from greenlane.store.database import announce
 from greenlane.store.tables import Attempt, Job, Pull, Run, RunJob
+
+BRANCH_NEWS_SECONDS = 5
+"""Nobody waits for a branch's `pending`. A run that ends within this time costs the forge one update."""
+
+_HOLDING = select(Run).where(Run.id.in_(select(RunJob.run_id).where(RunJob.job_id.in_(bindparam("jobs")))))
+_STATES = select(Job.state, Job.failed).join(RunJob).where(RunJob.run_id == bindparam("run"))
+_AWAITING = select(Job.id).where(Job.waits_for == bindparam("job"))
+_WAITING = select(Job).where(Job.tree_id == bindparam("tree"), Job.state == "waiting")
 
 
 def enqueue(db: Session, job: Job, now: float, avoid: Sequence[int] = ()) -> None:
@@ -24,14 +32,23 @@ def finish_job(db: Session, job: Job, state: str, now: float, reason: str | None
 
 def moved(db: Session, jobs: Iterable[Job], now: float) -> None:
     """Brings the runs that hold these jobs up to date."""
-    holding = select(RunJob.run_id).where(RunJob.job_id.in_([job.id for job in jobs]))
-    for run in db.scalars(select(Run).where(Run.id.in_(holding))).all():
+    for run in _holding(db, jobs):
         advance(db, run, now)
+
+
+def started(db: Session, jobs: Iterable[Job], now: float) -> None:
+    """Like `moved`, for jobs that left the queue, which decides nothing about their runs."""
+    for run in _holding(db, jobs):
+        publish(db, run, now)
+
+
+def _holding(db: Session, jobs: Iterable[Job]) -> Sequence[Run]:
+    return db.scalars(_HOLDING, {"jobs": [job.id for job in jobs]}).all()
 
 
 def advance(db: Session, run: Run, now: float) -> None:
     if run.state == "running":
-        jobs = db.execute(select(Job.state, Job.failed).join(RunJob).where(RunJob.run_id == run.id)).all()
+        jobs = db.execute(_STATES, {"run": run.id}).all()
         # While a job is being judged, it has failures only if it is sure to fail, whoever is to blame.
         doomed = any(state == "failed" or (state == "judging" and failed) for state, failed in jobs)
         if (
@@ -56,7 +73,8 @@ def publish(db: Session, run: Run, now: float) -> None:
     if run.pull_id:
         chores.wake(db, "publish", run.pull_id, now)
     elif run.trigger != "blame":
-        chores.wake(db, "publish-branch", run.tree_id, now)
+        after = BRANCH_NEWS_SECONDS if run.state == "running" else 0
+        chores.wake(db, "publish-branch", run.tree_id, now, after=after)
 
 
 def abort_runs(db: Session, pull: Pull, reason: str, now: float, replaced_by: Run | None = None) -> list[int]:
@@ -110,10 +128,10 @@ def _end(db: Session, job: Job, state: str, reason: str | None, now: float) -> l
     if awaited:
         _drop_experiment(db, awaited, now)
     if job.tree.kind == "branch":
-        for waiting in db.scalars(select(Job.id).where(Job.waits_for == job.id)):
+        for waiting in db.scalars(_AWAITING, {"job": job.id}):
             chores.wake(db, "judge", waiting, now)
     ended = [job]
-    for dependent in db.scalars(select(Job).where(Job.tree_id == job.tree_id, Job.state == "waiting")).all():
+    for dependent in db.scalars(_WAITING, {"tree": job.tree_id}).all():
         if job.id not in dependent.needs or dependent.state != "waiting":
             continue
         if state != "passed":

@@ -3,12 +3,13 @@
 import hashlib
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
-from sqlalchemy import Select, select, update
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy import Select, bindparam, select, update
+from sqlalchemy.orm import Session, joinedload, undefer
 
 from greenlane.core.states import ACTIVE
 from greenlane.forge.interface import (
@@ -24,7 +25,9 @@ from greenlane.forge.interface import (
 from greenlane.ops import ledger, problems, report
 from greenlane.ops.context import Context, Repository
 from greenlane.ops.links import Links
-from greenlane.store.tables import Pull, Reply, Run, Shown, Tree
+from greenlane.store import shown
+from greenlane.store.shown import Said
+from greenlane.store.tables import Pull, Reply, Run, Tree
 
 CONTEXT = "greenlane"
 CHECK_NAME = "greenlane report"
@@ -32,6 +35,16 @@ MARKER = "<!-- greenlane "
 MAX_ANNOTATIONS = 50
 
 _JOB_STATES: dict[str, StatusState] = {"passed": "success", "failed": "failure"}
+_UNPUBLISHED = (
+    select(Run)
+    .where(~Run.published)
+    .options(undefer(Run.report), joinedload(Run.tree, innerjoin=True), joinedload(Run.links))
+    .order_by(Run.id)
+)
+_OF_PULL = _UNPUBLISHED.where(Run.pull_id == bindparam("subject"))
+_OF_TREE = _UNPUBLISHED.where(Run.tree_id == bindparam("subject"))
+_SET_REPORT = update(Run).where(Run.id == bindparam("run")).values(report=bindparam("text"))
+_SET_PUBLISHED = _SET_REPORT.values(published=True)
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +55,10 @@ class Comment:
     pull: int
     body: str
 
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.body.encode()).hexdigest()
+
 
 @dataclass(frozen=True)
 class Call:
@@ -50,13 +67,17 @@ class Call:
     key: str
     send: partial[None]
 
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.send.args).encode()).hexdigest()
+
 
 def pull_request(ctx: Context, pull_id: int) -> None:
     with ctx.db.read() as db:
         pull = db.get(Pull, pull_id)
         if pull is None or (repo := ctx.repos.get(pull.repo_id)) is None:
             return
-        runs = _unpublished(ctx, db, select(Run).where(Run.pull_id == pull_id))
+        runs = _unpublished(ctx, db, _OF_PULL, pull_id)
         replies = db.scalars(
             select(Reply).where(Reply.pull_id == pull_id, ~Reply.published).order_by(Reply.id)
         ).all()
@@ -91,12 +112,10 @@ def pull_request(ctx: Context, pull_id: int) -> None:
 
 def branch(ctx: Context, tree_id: int) -> None:
     with ctx.db.read() as db:
-        tree = db.get(Tree, tree_id)
-        if tree is None or (repo := ctx.repos.get(tree.repo_id)) is None:
+        runs = _unpublished(ctx, db, _OF_TREE, tree_id)
+        if not runs or (repo := ctx.repos.get(runs[0][0].repo_id)) is None:
             return
-        runs = _unpublished(ctx, db, select(Run).where(Run.tree_id == tree_id))
-        if not runs:
-            return
+        tree = runs[0][0].tree
         wanted: list[Comment | Call] = [
             *_statuses(ctx, db, repo, tree, Links(ctx.settings.url).run(runs[-1][0].id))
         ]
@@ -104,9 +123,9 @@ def branch(ctx: Context, tree_id: int) -> None:
     _reconcile(ctx, repo, wanted, runs, [])
 
 
-def _unpublished(ctx: Context, db: Session, runs: Select[Run]) -> list[tuple[Run, str | None]]:
+def _unpublished(ctx: Context, db: Session, runs: Select[Run], subject: int) -> list[tuple[Run, str | None]]:
     """Each with its report, if it has ended."""
-    found = db.scalars(runs.where(~Run.published).options(undefer(Run.report)).order_by(Run.id)).all()
+    found = db.scalars(runs, {"subject": subject}).unique().all()
     links = Links(ctx.settings.url)
     return [
         (run, None if run.state == "running" else run.report or report.final(db, run, links)) for run in found
@@ -169,55 +188,68 @@ def _reconcile(
     runs: Sequence[tuple[Run, str | None]],
     replies: Sequence[Reply],
 ) -> None:
-    if repo.settings.forge != "local":
-        _keep_reports(ctx, runs)
-        with ctx.db.read() as db:
-            shown = {
-                row.key: row
-                for row in db.scalars(select(Shown).where(Shown.key.in_([each.key for each in wanted])))
-            }
-        for each in wanted:
-            _show(ctx, repo.forge, each, shown.get(each.key))
-    ended = [(run, text) for run, text in runs if text]
-    if ended or replies:
+    reports = [{"run": run.id, "text": text} for run, text in runs if text]
+    sent: list[Call] = []
+    try:
+        for item, before in _prepare(ctx, wanted, runs) if repo.settings.forge != "local" else ():
+            if isinstance(item, Comment):
+                _show_comment(ctx, repo.forge, item, before)
+            else:
+                with _unless_refused(item):
+                    item.send()
+                sent.append(item)
+    except Exception:
+        if sent:
+            with ctx.db.write() as db:
+                shown.put(db, [Said(call.key, call.digest) for call in sent], ctx.now())
+        raise
+    if sent or reports or replies:
         with ctx.db.write() as db:
-            for run, text in ended:
-                db.execute(update(Run).where(Run.id == run.id).values(report=text, published=True))
+            shown.put(db, [Said(call.key, call.digest) for call in sent], ctx.now())
+            if reports:
+                db.connection().execute(_SET_PUBLISHED, reports)
             for reply in replies:  # Unless it was written again meanwhile.
                 db.execute(
                     update(Reply).where(Reply.id == reply.id, Reply.body == reply.body).values(published=True)
                 )
 
 
-def _keep_reports(ctx: Context, runs: Sequence[tuple[Run, str | None]]) -> None:
-    """Before they are sent: the dashboard can then show one while the forge is down, and a second try says the same."""
-    if new := [(run, text) for run, text in runs if text and not run.report]:
-        with ctx.db.write() as db:
-            for run, text in new:
-                db.execute(update(Run).where(Run.id == run.id).values(report=text))
+def _prepare(
+    ctx: Context, wanted: Sequence[Comment | Call], runs: Sequence[tuple[Run, str | None]]
+) -> list[tuple[Comment | Call, Said | None]]:
+    """What differs from what the forge was last told, each with that.
+
+    Reports are kept before they are sent: the dashboard can then show one while the forge is down, and a
+    second try says the same. And each call's digest is forgotten, since its answer may never come.
+    """
+    with ctx.db.write() as db:
+        if new := [{"run": run.id, "text": text} for run, text in runs if text and not run.report]:
+            db.connection().execute(_SET_REPORT, new)
+        before = shown.get(db, [item.key for item in wanted])
+        changed = [
+            item for item in wanted if item.key not in before or before[item.key].digest != item.digest
+        ]
+        shown.put(db, [Said(item.key, None) for item in changed if isinstance(item, Call)], ctx.now())
+    return [(item, before.get(item.key)) for item in changed]
 
 
-def _show(ctx: Context, forge: Forge, item: Comment | Call, before: Shown | None) -> None:
-    digest = hashlib.sha256(
-        (item.body if isinstance(item, Comment) else repr(item.send.args)).encode()
-    ).hexdigest()
-    if before and before.digest == digest:
-        return
+def _show_comment(ctx: Context, forge: Forge, comment: Comment, before: Said | None) -> None:
     comment_id = before.comment_id if before else None
+    with ctx.db.write() as db:
+        shown.put(db, [Said(comment.key, None, comment_id)], ctx.now())
+    with _unless_refused(comment):
+        comment_id = _put_comment(forge, comment, comment_id, perhaps_posted=before is not None)
+    with ctx.db.write() as db:
+        shown.put(db, [Said(comment.key, comment.digest, comment_id)], ctx.now())
 
-    def remember(digest: str | None) -> None:
-        with ctx.db.write() as db:
-            db.merge(Shown(key=item.key, digest=digest, comment_id=comment_id, at=ctx.now()))
 
-    remember(None)
+@contextmanager
+def _unless_refused(item: Comment | Call) -> Iterator[None]:
+    """Asking again would not help, so it counts as shown."""
     try:
-        if isinstance(item, Comment):
-            comment_id = _put_comment(forge, item, comment_id, perhaps_posted=before is not None)
-        else:
-            item.send()
+        yield
     except Refused as error:
         log.warning("The forge refused %s: %s", item.key, error)
-    remember(digest)
 
 
 def _put_comment(forge: Forge, comment: Comment, comment_id: int | None, *, perhaps_posted: bool) -> int:

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from functools import cache, lru_cache
 
 from sqlalchemy import bindparam, delete, func, select, text, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, joinedload
 
 from greenlane.core import placement, waiting
 from greenlane.core.placement import Machine, Needs, Placement, Waiting
 from greenlane.store import fleet
 from greenlane.store.database import announce
-from greenlane.store.tables import Attempt, Job, Queued, Worker
+from greenlane.store.tables import Attempt, Job, Queued, Tree, Worker
 
 _MOST_AT_ONCE = 64
 _SPARE_ROWS = 8
@@ -37,6 +37,13 @@ _FIRST = (
 _FIRST_UNRESERVED = _FIRST.where(func.coalesce(Queued.reserved_by, 0) == 0)
 _RESERVED = _ROWS.where(Queued.reserved_by == bindparam("worker"))
 _RUNNING = select(Attempt.gpus).where(Attempt.state == "running", Attempt.worker_id == bindparam("worker"))
+_TAKE = delete(Queued).where(Queued.job_id.in_(bindparam("jobs"))).returning(Queued.reserved_by)
+_TAKEN = (
+    select(Job)
+    .where(Job.id.in_(bindparam("jobs")))
+    .options(joinedload(Job.tree, innerjoin=True).joinedload(Tree.repo, innerjoin=True))
+)
+_ROW = select(Queued).where(Queued.job_id == bindparam("job"))
 _LAST_TURN = select(func.max(Queued.turn)).where(Queued.share == bindparam("share"))
 
 
@@ -58,7 +65,8 @@ def add(db: Session, job: Job, now: float, avoid: Sequence[int] = ()) -> None:
     needs, tree = needs_of(job), job.tree
     owner = f"pull {tree.pull_id}" if tree.pull_id else f"branch {tree.repo_id} {tree.branch}"
     share = f"{owner} {job.priority} {(needs.type or 'any').lower() if needs.count else 'cpu'}"
-    row = db.get(Queued, job.id) or Queued(job_id=job.id, shape=json.dumps(asdict(needs)), avoid=[])
+    row = db.scalar(_ROW, {"job": job.id})
+    row = row or Queued(job_id=job.id, shape=json.dumps(asdict(needs)), avoid=[])
     if row.share != share:
         row.turn = placement.turn(now, job.priority, needs, db.scalar(_LAST_TURN, {"share": share}))
         row.share, row.lane = share, 0 if job.priority > 0 else 1
@@ -68,7 +76,7 @@ def add(db: Session, job: Job, now: float, avoid: Sequence[int] = ()) -> None:
 
 
 def remove(db: Session, job: Job) -> None:
-    if row := db.get(Queued, job.id):
+    if row := db.scalar(_ROW, {"job": job.id}):
         if row.reserved_by:
             announce(db, "queue")  # The GPUs that were kept for it are open to others again.
         db.delete(row)
@@ -86,11 +94,13 @@ def take(
     for jobs, holder in (decided.reserve - before, worker.id), (before - decided.reserve, None):
         if jobs:
             db.execute(update(Queued).where(Queued.job_id.in_(jobs)).values(reserved_by=holder))
-    if decided.start:
-        started = Queued.job_id.in_([job_id for job_id, _ in decided.start])
-        if any(db.scalars(delete(Queued).where(started).returning(Queued.reserved_by)).all()):
-            announce(db, "queue")
-    return [(db.get_one(Job, job_id), gpus) for job_id, gpus in decided.start]
+    if not decided.start:
+        return []
+    started = {"jobs": [job_id for job_id, _ in decided.start]}
+    if any(db.connection().scalars(_TAKE, started).all()):
+        announce(db, "queue")
+    taken = {job.id: job for job in db.scalars(_TAKEN, started)}
+    return [(taken[job_id], gpus) for job_id, gpus in decided.start]
 
 
 def could_take(db: Session, worker: Worker, busy_gpus: set[int], now: float) -> bool:

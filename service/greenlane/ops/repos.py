@@ -27,7 +27,7 @@ def register(ctx: Context) -> None:
             if each.forge != "local":
                 chores.wake(db, "catch-up", row.id, now)
                 chores.wake(db, "schedule", row.id, now)
-        chores.wake(db, "prune", 0, now + 600)
+        chores.wake(db, "prune", 0, now, after=600)
     load_checkouts(ctx)
 
 

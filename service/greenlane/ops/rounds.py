@@ -2,7 +2,7 @@
 
 import base64
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from greenlane import protocol
@@ -17,19 +17,19 @@ from greenlane.store.tables import Attempt, Job, RoundRow
 MAX_NOTES = 20
 MAX_NOTE_CHARS = 1000
 
+_ROUNDS = select(RoundRow).where(RoundRow.attempt_id == bindparam("attempt")).order_by(RoundRow.number)
+_ROUND = _ROUNDS.where(RoundRow.number == bindparam("number"))
+
 
 def report(ctx: Context, attempt_id: int, token: str, result: protocol.RoundResult) -> protocol.Next:
     with ctx.db.read() as db:
         attempt = attempts.held(db, attempt_id, token)
-        rows = db.scalars(
-            select(RoundRow).where(RoundRow.attempt_id == attempt_id).order_by(RoundRow.number)
-        ).all()
+        rows = db.scalars(_ROUNDS, {"attempt": attempt_id}).all()
         if not 0 <= result.number < len(rows):
             raise StaleLease(f"Round {result.number} was never asked for.")
         if rows[result.number].observed is not None:
             return _asked(db, attempt_id, result.number + 1)
-        attempts.running(db, attempt_id, token)
-        job = attempt.job
+        job = attempts.still_running(attempt).job
         brief = attempts.brief(job, len(attempt.gpus))
         known_flaky = history.known_flaky(db, job) if _has_failures(result) else set()
     _store_log(ctx, attempt_id, result)
@@ -42,7 +42,7 @@ def report(ctx: Context, attempt_id: int, token: str, result: protocol.RoundResu
         trials = [blame.Trial.model_validate(row.trial) for row in rows]
         ruling = judge.weigh(ctx, job, following, list(zip(trials, seen, strict=True)))
     with ctx.db.write() as db:
-        row = db.get_one(RoundRow, (attempt_id, result.number))
+        row = db.scalars(_ROUND, {"attempt": attempt_id, "number": result.number}).one()
         if row.observed is None:
             attempt = attempts.running(db, attempt_id, token)
             row.observed = observed.model_dump(mode="json", exclude_defaults=True)

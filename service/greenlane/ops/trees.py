@@ -1,9 +1,10 @@
 """Pins what is to be tested: a head, a base, their merge and the pipeline file that applies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from greenlane.core import pipeline as pipeline_file
@@ -19,6 +20,9 @@ from greenlane.store.tables import Pull, Run, Tree
 
 _MAX_READ_BYTES = 4 * 2**20
 """Above the pipeline file's own limit, which has the better message."""
+_OF_BRANCH = select(Tree).where(
+    Tree.repo_id == bindparam("repo"), Tree.head_sha == bindparam("sha"), Tree.kind == "branch"
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ def pipeline_at(mirror: Mirror, sha: str) -> Pipeline | None:
 
 
 _parsed = lru_cache(maxsize=32)(pipeline_file.load)
+
+
+def read_ahead(mirror: Mirror, shas: Sequence[str]) -> None:
+    """Does at once the git work of a `fetch` and a `pipeline_at` for each commit."""
+    mirror.find(mirror.fetch(*shas), FILE_NAME)
 
 
 def vouched(tree: Tree) -> str:
@@ -140,7 +149,7 @@ def keep(db: Session, tree: Tree) -> Tree:
 
 
 def find_branch(db: Session, repo_id: int, sha: str) -> Tree | None:
-    return db.scalar(select(Tree).where(Tree.repo_id == repo_id, Tree.head_sha == sha, Tree.kind == "branch"))
+    return db.scalar(_OF_BRANCH, {"repo": repo_id, "sha": sha})
 
 
 def of_branch(

@@ -15,6 +15,11 @@ DRAIN_AFTER_JOBS = 5
 """Fewer would drain healthy workers: with one job in five flaky, three in a row comes once in 125."""
 _RECENT_ATTEMPTS = 50
 _BY_TOKEN = select(Worker).where(Worker.token_hash == bindparam("hash"))
+_FAILED_IT = (
+    select(Attempt.worker_id)
+    .join(Job, Job.id == Attempt.job_id)
+    .where(Job.tree_id == bindparam("tree"), Job.name == bindparam("name"), Attempt.state.in_(BROKEN))
+)
 _FAILS_ALONE = "It failed {count} jobs in a row that then passed on other workers: {names}."
 
 
@@ -73,9 +78,8 @@ def after_attempt(db: Session, attempt: Attempt, now: float) -> None:
     if attempt.state != "passed":
         return
     job = attempt.job
-    failed_it = select(Attempt.worker_id).join(Job, Job.id == Attempt.job_id)
-    failed_it = failed_it.where(Job.tree_id == job.tree_id, Job.name == job.name, Attempt.state.in_(BROKEN))
-    for worker_id in set(db.scalars(failed_it)) - {attempt.worker_id}:
+    failed_it = db.connection().scalars(_FAILED_IT, {"tree": job.tree_id, "name": job.name})
+    for worker_id in set(failed_it) - {attempt.worker_id}:
         worker = db.get_one(Worker, worker_id)
         if not worker.drained and len(names := _failed_only_here(db, worker)) >= DRAIN_AFTER_JOBS:
             reason = _FAILS_ALONE.format(count=len(names), names=", ".join(names[:DRAIN_AFTER_JOBS]))

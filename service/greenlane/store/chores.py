@@ -1,14 +1,38 @@
 """The list of background work. It lives in SQL, so a lost message or a killed runner only delays it."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from uuid import uuid4
 
-from sqlalchemy import ColumnElement, Select, and_, case, func, or_, select, update
+from sqlalchemy import Double, and_, bindparam, case, delete, func, or_, select, text, update
 from sqlalchemy.orm import Session
 
-from greenlane.store.database import announce, upsert
+from greenlane.store.database import announce
 from greenlane.store.tables import Chore
+
+_NOW, _AGAIN = bindparam("now", type_=Double), bindparam("again", type_=Double)
+_IS_READY = and_(Chore.held_until <= _NOW, or_(Chore.due_at <= _NOW, Chore.holder.is_not(None)))
+_IS_OURS = and_(Chore.id == bindparam("chore"), Chore.holder == bindparam("by"))
+_LONGEST_DUE = select(Chore.id).where(_IS_READY).order_by(func.coalesce(Chore.due_at, 0)).limit(1)
+
+_WAKE = text("""
+    INSERT INTO chores (kind, subject, due_at, held_until, failures) VALUES (:kind, :subject, :at, 0, 0)
+    ON CONFLICT (kind, subject) DO UPDATE SET due_at = excluded.due_at
+    WHERE chores.due_at IS NULL OR chores.due_at > excluded.due_at
+""")
+_COUNT = select(func.count()).where(_IS_READY)
+_CLAIM = (
+    update(Chore)
+    .where(Chore.id == _LONGEST_DUE.correlate(None).scalar_subquery())
+    .values(holder=bindparam("by"), held_until=bindparam("until"), due_at=None)
+    .returning(Chore.id, Chore.kind, Chore.subject, Chore.failures)
+)
+_RENEW = update(Chore).where(_IS_OURS).values(held_until=bindparam("until"))
+_RELEASE = _RENEW.values(
+    holder=None,
+    failures=bindparam("in_a_row"),
+    due_at=case((Chore.due_at < _AGAIN, Chore.due_at), else_=func.coalesce(_AGAIN, Chore.due_at)),
+)
+_FORGET = delete(Chore).where(_IS_OURS, Chore.due_at.is_(None))
 
 
 @dataclass(frozen=True)
@@ -20,50 +44,34 @@ class Claim:
     failures: int
 
 
-def wake(db: Session, kind: str, subject: int, at: float) -> None:
-    """Has the chore run at `at` or sooner, and again if it is running now."""
-    asked = db.info.setdefault("woken", {})
+def wake(db: Session, kind: str, subject: int, now: float, *, after: float = 0) -> None:
+    """Has the chore run in `after` seconds or sooner, and again if it is running now."""
+    asked, at = db.info.setdefault("woken", {}), now + after
     if asked.get((kind, subject), float("inf")) <= at:
         return
     asked[kind, subject] = at
-    sooner = case((Chore.due_at < at, Chore.due_at), else_=at)
-    insert = upsert(db, Chore).values(kind=kind, subject=subject, due_at=at, held_until=0, failures=0)
-    db.execute(insert.on_conflict_do_update(index_elements=["kind", "subject"], set_={"due_at": sooner}))
-    announce(db, "chore")
+    db.connection().execute(_WAKE, {"kind": kind, "subject": subject, "at": at})
+    if not after:
+        announce(db, "chore")
 
 
-def _ready(now: float) -> ColumnElement[bool]:
-    return and_(Chore.held_until <= now, or_(Chore.due_at <= now, Chore.holder.is_not(None)))
+def count_ready(db: Session, now: float) -> int:
+    return db.connection().execute(_COUNT, {"now": now}).scalar_one()
 
 
-def _of(query: Select, kinds: Collection[str] | None) -> Select:  # type: ignore[type-arg]
-    return query if kinds is None else query.where(Chore.kind.in_(kinds))
-
-
-def count_ready(db: Session, now: float, kinds: Collection[str] | None = None) -> int:
-    return int(db.scalar(_of(select(func.count()).where(_ready(now)), kinds)) or 0)
-
-
-def claim(db: Session, now: float, lease: float, kinds: Collection[str] | None = None) -> Claim | None:
-    query = _of(select(Chore).where(_ready(now)), kinds)
-    chore = db.scalar(query.order_by(func.coalesce(Chore.due_at, 0)).limit(1))
-    if chore is None:
-        return None
-    chore.holder, chore.held_until, chore.due_at = uuid4().hex, now + lease, None
-    return Claim(chore.id, chore.kind, chore.subject, chore.holder, chore.failures)
+def claim(db: Session, now: float, lease: float) -> Claim | None:
+    holder = uuid4().hex
+    row = db.connection().execute(_CLAIM, {"now": now, "by": holder, "until": now + lease}).first()
+    return Claim(row.id, row.kind, row.subject, holder, row.failures) if row else None
 
 
 def renew(db: Session, held: Claim, until: float) -> None:
-    db.execute(update(Chore).where(Chore.id == held.id, Chore.holder == held.holder).values(held_until=until))
+    db.connection().execute(_RENEW, {"chore": held.id, "by": held.holder, "until": until})
 
 
 def release(db: Session, held: Claim, *, again_at: float | None, pause_until: float, failed: bool) -> None:
-    chore = db.scalar(select(Chore).where(Chore.id == held.id, Chore.holder == held.holder))
-    if chore is None:
+    ours = {"chore": held.id, "by": held.holder}
+    if again_at is None and not pause_until and db.connection().execute(_FORGET, ours).rowcount:
         return
-    due = [at for at in (chore.due_at, again_at) if at is not None]
-    if not due and not pause_until:
-        db.delete(chore)
-        return
-    chore.holder, chore.held_until, chore.due_at = None, pause_until, min(due, default=None)
-    chore.failures = chore.failures + 1 if failed else 0
+    failures = held.failures + 1 if failed else 0
+    db.connection().execute(_RELEASE, {**ours, "again": again_at, "until": pause_until, "in_a_row": failures})

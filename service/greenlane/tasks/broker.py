@@ -6,7 +6,7 @@ import threading
 from celery import Celery
 
 from greenlane.ops.context import Context
-from greenlane.tasks.runner import run_one
+from greenlane.tasks.runner import run_due
 
 TASK = "greenlane.look"
 MOST_AT_ONCE = 8
@@ -37,8 +37,7 @@ def celery_app(ctx: Context) -> Celery:
     )
 
     def look() -> None:
-        while run_one(ctx):
-            pass
+        run_due(ctx)
 
     app.task(name=TASK, shared=False)(look)
     return app

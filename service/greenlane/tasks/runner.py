@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from greenlane.forge.interface import Unavailable
 from greenlane.ops import branches, catch_up, inbox, judge, publish, repos, retention
@@ -25,33 +26,38 @@ MAX_BACKOFF = 300
 log = logging.getLogger(__name__)
 
 
-def run_one(ctx: Context, kinds: Collection[str] | None = None) -> bool:
-    """False if none was due."""
-    with ctx.db.read() as db:
-        if not chores.count_ready(db, ctx.now(), kinds):
-            return False
+class _Ending(NamedTuple):
+    again_at: float | None
+    pause: float
+    failed: bool
+
+
+def run_due(ctx: Context, stopping: Callable[[], bool] = lambda: False) -> None:
+    """Until none is due. One transaction lets go of a chore and takes the next."""
     with ctx.db.write() as db:
-        claim = chores.claim(db, ctx.now(), ctx.settings.lease_seconds, kinds)
-    if claim is None:
-        return False
-    pause, failed = ctx.settings.publish_seconds if claim.kind.startswith("publish") else 0, True
+        claim = chores.claim(db, ctx.now(), ctx.settings.lease_seconds)
+    while claim:
+        again_at, pause, failed = _run(ctx, claim)
+        with ctx.db.write() as db:
+            pause_until = ctx.now() + pause if pause else 0
+            chores.release(db, claim, again_at=again_at, pause_until=pause_until, failed=failed)
+            claim = None if stopping() else chores.claim(db, ctx.now(), ctx.settings.lease_seconds)
+
+
+def _run(ctx: Context, claim: chores.Claim) -> _Ending:
+    pause = ctx.settings.publish_seconds if claim.kind.startswith("publish") else 0
     backoff = min(2.0 ** min(claim.failures, 20) / 2, MAX_BACKOFF)
-    again_at: float | None = ctx.now()
+    began = ctx.now()
     try:
         repos.load_checkouts(ctx)
         with _renewing(ctx, claim):
-            again_at, failed = OPS[claim.kind](ctx, claim.subject), False
+            return _Ending(OPS[claim.kind](ctx, claim.subject), pause, failed=False)
     except Unavailable as error:
         log.warning("%s %s must wait: %s", claim.kind, claim.subject, error)
-        pause = error.retry_after or backoff
+        return _Ending(began, error.retry_after or backoff, failed=True)
     except Exception:
         log.exception("%s %s failed", claim.kind, claim.subject)
-        pause = backoff
-    with ctx.db.write() as db:
-        chores.release(
-            db, claim, again_at=again_at, pause_until=ctx.now() + pause if pause else 0, failed=failed
-        )
-    return True
+        return _Ending(began, backoff, failed=True)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import logging
 import threading
 
 from greenlane.ops.context import Context
-from greenlane.tasks.runner import run_one
+from greenlane.tasks.runner import run_due
 
 THREADS = 6
 
@@ -36,7 +36,6 @@ class Threads:
     def _work(self) -> None:
         while self._nudges.acquire() and not self._stopping.is_set():
             try:
-                while not self._stopping.is_set() and run_one(self._ctx):
-                    pass
+                run_due(self._ctx, self._stopping.is_set)
             except Exception:
                 log.exception("The list of chores cannot be reached")

@@ -16,6 +16,8 @@ class LongPolls:
         self._ctx = ctx
         self._waiting: dict[int, asyncio.Event] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._full: set[asyncio.Event] = set()
+        """Of polls with no slot free, which news of the queue does not concern."""
         self._news = 0
         self._closing = False
         # Announcements are only hints, and on SQLite those of another process never come.
@@ -33,6 +35,8 @@ class LongPolls:
         if older := self._waiting.get(worker_id):
             older.set()
         self._waiting[worker_id] = woken
+        if len(poll.held) >= poll.slots:
+            self._full.add(woken)
         if self._news != news:
             woken.set()
         if answer.orders.start:  # If they are only repeats, the first answer gets a moment to arrive.
@@ -48,6 +52,7 @@ class LongPolls:
                 answer = await run_in_threadpool(polls.look_again, self._ctx, worker_id, poll)
             return answer.orders
         finally:
+            self._full.discard(woken)
             if self._waiting.get(worker_id) is woken:
                 del self._waiting[worker_id]
 
@@ -64,5 +69,6 @@ class LongPolls:
     def _wake(self, news: set[tuple[str, int]]) -> None:
         self._news += 1
         for worker_id, woken in self._waiting.items():
-            if ("queue", 0) in news or ("worker", worker_id) in news:
+            could_take = ("queue", 0) in news and woken not in self._full
+            if could_take or ("worker", worker_id) in news or self._closing:
                 woken.set()

@@ -1,0 +1,31 @@
+"""What the forge was last told."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select, text
+from sqlalchemy.orm import Session
+
+from greenlane.store.tables import Shown
+
+_GET = select(Shown.key, Shown.digest, Shown.comment_id).where(Shown.key.in_(bindparam("keys")))
+_PUT = text("""
+    INSERT INTO shown ("key", digest, comment_id, at) VALUES (:key, :digest, :comment_id, :at)
+    ON CONFLICT ("key") DO UPDATE SET digest = excluded.digest, comment_id = excluded.comment_id, at = excluded.at
+""")
+
+
+class Said(NamedTuple):
+    key: str
+    digest: str | None
+    """None while a request is out, whose answer may never come."""
+    comment_id: int | None = None
+
+
+def get(db: Session, keys: Sequence[str]) -> dict[str, Said]:
+    return {row.key: Said(*row) for row in db.connection().execute(_GET, {"keys": keys})}
+
+
+def put(db: Session, said: Sequence[Said], now: float) -> None:
+    if said:
+        db.connection().execute(_PUT, [{**each._asdict(), "at": now} for each in said])
