@@ -1,6 +1,5 @@
 """`greenlane serve`, and `greenlane tasks`, its Celery worker."""
 
-import gc
 import logging
 import signal
 import threading
@@ -53,7 +52,6 @@ def serve(
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, lambda *_: stop.set())
         with app.serving(ctx, listener):
-            gc.freeze()  # What start-up made stays for good, so no collection need walk it.
             log.info("Serving %s at %s", settings.home, settings.url)
             if settings.has_forge or settings.repos:
                 stop.wait()
