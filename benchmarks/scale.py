@@ -109,8 +109,11 @@ class Backlog:
 def service(home: Path, database: str, broker: str) -> Iterator[tuple[psutil.Popen, int]]:
     port = free_port()
     subprocess.run(["git", "init", "-q", home / "checkout"], check=True)
+    lease = "lease_seconds = 3600\n"  # So that overload shows as slow claims, and not as lost jobs.
     repo = f'[[repos]]\nname = "acme/private"\nforge = "local"\npath = "{home}/checkout"\n'
-    (home / "greenlane.toml").write_text(f'database_url = "{database}"\nbroker_url = "{broker}"\n{repo}')
+    (home / "greenlane.toml").write_text(
+        f'database_url = "{database}"\nbroker_url = "{broker}"\n{lease}{repo}'
+    )
     process = psutil.Popen([sys.executable, "-m", "greenlane", "serve", "--home", home, "--port", str(port)])
     try:
         yield process, port
@@ -130,7 +133,7 @@ async def measure(fleet: Fleet, backlog: Backlog, process: psutil.Popen, seconds
     await asyncio.sleep(20)
     figures["idle_service_cores"] = (cpu() - before) / 20
     waits = []
-    for _ in range(7):
+    for _ in range(5):
         claimed = len(fleet.claims)
         await asyncio.to_thread(backlog.hold_at, 1)
         queued = time.perf_counter()
@@ -139,17 +142,20 @@ async def measure(fleet: Fleet, backlog: Backlog, process: psutil.Popen, seconds
         await fleet.settle()
     figures["idle_fleet_start_ms"] = statistics.median(waits) * 1000
 
+    print(f"{figures}\nFilling the fleet", file=sys.stderr)
     for _ in range(2):  # The first filling goes to the workers.
         await asyncio.to_thread(backlog.hold_at, DEPTHS[0])
         await fleet.settle()
     claims: dict[int, list[float]] = {depth: [] for depth in DEPTHS}
     for depth in (*DEPTHS, *DEPTHS[::-1]):  # There and back, so that drift falls on both alike.
+        print(f"Claiming with {depth:,} queued", file=sys.stderr)
         await asyncio.to_thread(backlog.hold_at, depth)
         await fleet.settle()
         first = len(fleet.claims)
         for _ in range(seconds * ENDS_PER_SECOND):
             fleet.end_one()
             await asyncio.sleep(1 / ENDS_PER_SECOND)
+            await fleet.until(lambda: not fleet.reporting)
         claims[depth] += fleet.claims[first:]
     for depth, taken in claims.items():
         figures[f"claims_at_{depth}"] = len(taken)
@@ -158,16 +164,17 @@ async def measure(fleet: Fleet, backlog: Backlog, process: psutil.Popen, seconds
     figures["claim_ratio"] = statistics.median(claims[DEPTHS[1]]) / statistics.median(claims[DEPTHS[0]])
 
     began, before = time.perf_counter(), cpu()
-    ended = sum(fleet.end_one() for _ in range(200))
+    ended = sum(fleet.end_one() for _ in range(100))
     await fleet.settle()
     figures["flat_out_jobs_per_second"] = ended / (fleet.last_news - began)
     figures["service_cpu_ms_per_job"] = (cpu() - before) / ended * 1000
+    figures["load_average"] = psutil.getloadavg()[1]
     figures["service_mib"] = process.memory_info().rss / 2**20
     await fleet.close()
     return {name: round(value, 2) for name, value in figures.items()}
 
 
-def claims(count: int, seconds: int) -> dict[str, float]:
+def claims(count: int, seconds: int, poll_seconds: int) -> dict[str, float]:
     with (
         tempfile.TemporaryDirectory() as home,
         Postgres(durable=True) as postgres,
@@ -175,7 +182,7 @@ def claims(count: int, seconds: int) -> dict[str, float]:
         context(Path(home), postgres.url) as ctx,
         service(Path(home), postgres.url, redis.url) as (process, port),
     ):
-        fleet = Fleet(port)
+        fleet = Fleet(port, poll_seconds)
         with ctx.db.write() as db:
             for number, (kind, gpus) in zip(range(count), itertools.cycle(KINDS)):
                 fleet.add(f"gpu-{number}", workers.add(db, f"gpu-{number}", 0), kind, gpus)
@@ -188,10 +195,11 @@ def main() -> None:
     parser.add_argument("--only", choices=["claims", "day"])
     parser.add_argument("--workers", type=int, default=500)
     parser.add_argument("--seconds", type=int, default=20, help="for each of the four turns of claims")
+    parser.add_argument("--poll-seconds", type=int, default=20, help="up to 60, which suits a busy machine")
     options = parser.parse_args()
     results = {}
     if options.only != "day":
-        results["claims"] = claims(options.workers, options.seconds)
+        results["claims"] = claims(options.workers, options.seconds, options.poll_seconds)
     if options.only != "claims":
         for machines, load in (64, 1.0), (16, 0.8), (16, 1.3), (4, 1.0):
             results[f"day_{machines * 8}_gpus_load_{load}"] = simulate(2026, machines, load)

@@ -13,8 +13,8 @@ from greenlane.protocol import Assignment, Gpu, Held, Message, Orders, Poll, Rou
 
 
 class Fleet:
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, port: int, poll_seconds: int) -> None:
+        self.port, self.poll_seconds = port, poll_seconds
         self.workers: list[Worker] = []
         self.claims: list[float] = []
         """For each poll that brought a job, its seconds from request to answer."""
@@ -38,7 +38,7 @@ class Fleet:
                 await asyncio.sleep(0.1)
         for worker in self.workers:
             self.spawn(worker.poll())
-            await asyncio.sleep(20 / len(self.workers))
+            await asyncio.sleep(self.poll_seconds / len(self.workers))
 
     def end_one(self) -> bool:
         running = [(worker, job) for worker in self.workers for job in worker.running.values()]
@@ -50,7 +50,7 @@ class Fleet:
         return bool(running)
 
     async def until(self, condition: Callable[[], bool]) -> None:
-        async with asyncio.timeout(300):
+        async with asyncio.timeout(900):
             while not condition():
                 if self._failure:
                     raise self._failure
@@ -115,6 +115,7 @@ class Worker:
                 gpus=self.gpus,
                 slots=len(self.gpus) + 1,
                 held=held,
+                wait=self._fleet.poll_seconds,
             )
             asked = time.perf_counter()
             orders = Orders.model_validate_json(await self._fleet.post("/poll", self._token, poll))
