@@ -99,6 +99,7 @@ def test_a_run_gives_its_failures_by_cause_and_says_why_jobs_wait(site, api):
     run = api(f"/runs/{site.failed_run}")
     causes = [(each["blame"], each["count"], each["traits"], each["blocks"]) for each in run["problems"]]
     assert causes == [("this-pr", 4, "only `e4m3`", True), ("flaky", 1, "", False)]
+    assert run["newer_run_id"] is None and api(f"/runs/{site.aborted}")["newer_run_id"] == site.failed_run
     waits = {job["name"]: job["why_waiting"] for job in api(f"/runs/{site.large_run}")["jobs"]}
     assert len(waits) == 200 and waits["Build"] is None
     assert "8 H100 GPUs" in waits["DGX-8_GPUs"] and "DGX-8_GPUs" in waits["Docs"]

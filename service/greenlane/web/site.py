@@ -38,12 +38,10 @@ def mount(app: FastAPI, ctx: Context) -> None:
         docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={
-            HTTPException: _refuse,
-            RequestValidationError: _refuse_input,
-            OperationalError: _database_is_away,
-        },
     )
+    site.exception_handler(HTTPException)(_refuse)
+    site.exception_handler(RequestValidationError)(_refuse_input)
+    site.exception_handler(OperationalError)(_database_is_away)
     site.state.site = Site(ctx, Roles(ctx))
     token = Depends(HTTPBearer(auto_error=False, description="An API token. Public repositories need none."))
     for part in API:

@@ -86,9 +86,17 @@ def counting_jobs(db: Session, tree_ids: Collection[int]) -> dict[int, dict[str,
     """For each tree and job name, the job whose state counts in the ledger."""
     query = select(Job.tree_id, Job.name, Job.state, Job.counts, Job.id).where(Job.tree_id.in_(tree_ids))
     entries: dict[int, list[Entry]] = defaultdict(list)
-    for tree_id, *entry in db.execute(query.order_by(Job.id)):
-        entries[tree_id].append(Entry(*entry))
+    for tree_id, name, state, counts, job_id in db.execute(query.order_by(Job.id)):
+        entries[tree_id].append(Entry(name, state, counts, job_id))
     return {tree_id: counting(entries[tree_id]) for tree_id in tree_ids}
+
+
+def newer(db: Session, run: Run) -> int | None:
+    if run.pull_id is None:
+        return None
+    # Sorted here: asked for the last one, PostgreSQL may walk back through every pull request's runs.
+    ids = db.scalars(select(Run.id).where(Run.pull_id == run.pull_id, Run.trigger != "blame"))
+    return max((run_id for run_id in ids if run_id > run.id), default=None)
 
 
 def newest_run_ids(db: Session, tree_ids: Collection[int]) -> dict[int, int]:

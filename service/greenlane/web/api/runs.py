@@ -42,6 +42,8 @@ class Run(Model):
 
 class RunDetail(Run):
     pull_url: str | None
+    newer_run_id: int | None
+    """The pull request's newest run, if that is another."""
     status: models.Status | None
     """Null for an experiment on the base commit."""
     notes: list[str]
@@ -105,6 +107,7 @@ def get_run(visit: Visiting, run_id: Id) -> RunDetail:
             commit=models.commit_of(run.tree),
             job_counts=views.job_counts(db, [run.id])[run.id],
             pull_url=(run.pull and run.pull.url) or None,
+            newer_run_id=views.newer(db, run),
             status=None if run.trigger == "blame" else models.status_of(db, run.tree),
             notes=run.tree.notes,
             problems=problems,
