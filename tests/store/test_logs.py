@@ -6,10 +6,13 @@ import pytest
 
 from greenlane.settings import Settings
 from greenlane.store import log_file, log_segments
+from greenlane.store.backup import back_up, restore
 from greenlane.store.files import Folder, open_files
 from greenlane.store.logs import Logs
+from support import rows
 from support.parts import free_port
 from support.servers import SeaweedFS
+from support.stores import context
 
 
 @pytest.fixture(scope="module")
@@ -166,3 +169,14 @@ def test_a_lost_index_is_made_again(tmp_path):
         786_432,
         98_304,
     )
+
+
+def test_a_backup_moves_files_into_a_bucket_and_out_again(seaweed, tmp_path):
+    with context(tmp_path / "folder") as old, context(tmp_path / "bucket", s3=seaweed) as new:
+        rows.history(old, 1, rows.NOW)
+        first = back_up(old.db, old.files, tmp_path / "first")
+        restore(new.db, new.files, tmp_path / "first")
+        assert new.logs.line_offset(1, 2) == 4
+        assert back_up(new.db, new.files, tmp_path / "second") == first
+        new.files.delete("attempts")
+    assert (tmp_path / "second/files/attempts/1/log").read_bytes() == b"one\ntwo\n"
