@@ -33,8 +33,7 @@ class CannotServe(Exception):
 def opened(settings: Settings) -> Iterator[Context]:
     """With the schema up to date, and the repositories entered."""
     with closing(open_database(settings)) as database:
-        if not schema.is_current(database):
-            schema.upgrade(database)
+        schema.make_current(database)
         files = open_files(settings)
         ctx = Context(settings, database, files, Logs(files))
         repos.register(ctx)

@@ -58,7 +58,7 @@ class _Loop:
         self._poll_at = 0.0
         """Infinite while the newest poll is out, and says all there is to say."""
         self._room = 0
-        """The free slots that the newest poll offered, until it is answered."""
+        """How many jobs the newest poll may yet bring."""
         self._backlog = False
         """The last answer filled every slot that was offered."""
         self._failures = 0
@@ -162,8 +162,8 @@ class _Loop:
             if assignment.token not in self._seen and assignment.attempt not in self._attempts:
                 self._start(Attempt.new(self._machine, assignment))
         if len(self._attempts) > held:
-            # With no slot free there is no hurry, and for a short job one poll then does the work of two.
-            self._poll_soon(FULL_SECONDS if len(self._attempts) >= self._machine.slots else 0)
+            self._room -= len(self._attempts) - held
+            self._poll_for_more()
         for number in orders.cancel:
             if (attempt := self._attempts.get(number)) and not isinstance(attempt.ending.reason, Withdrawn):
                 attempt.ending.set(Withdrawn("cancelled"))
@@ -180,8 +180,15 @@ class _Loop:
 
     def _release(self, number: int) -> None:
         del self._attempts[number]
-        # A poll that is out is then likely to be bringing jobs, and one that crossed it would be sent them again.
-        self._poll_soon(ANSWER_SECONDS if self._backlog and self._room > 0 else 0)
+        self._poll_for_more()
+
+    def _poll_for_more(self) -> None:
+        if self._backlog and self._room > 0:
+            # The poll that is out is likely to be bringing jobs, and one that crossed it would get them again.
+            self._poll_soon(ANSWER_SECONDS)
+        else:
+            # With no slot free there is no hurry, and for a short job one poll then does the work of two.
+            self._poll_soon(FULL_SECONDS if len(self._attempts) >= self._machine.slots else 0)
 
     def _end_attempts(self) -> None:
         for attempt in self._attempts.values():

@@ -1,5 +1,6 @@
 """`greenlane run`: takes a comment through the real service and a real worker, on this checkout."""
 
+import gc
 import json
 import logging
 import signal
@@ -11,7 +12,6 @@ from typing import Annotated, NoReturn
 
 import typer
 from rich.console import Console
-from rich.markdown import Markdown
 
 from greenlane import app
 from greenlane import settings as settings_file
@@ -24,6 +24,9 @@ from greenlane.ops import local, repos
 from greenlane.ops.context import Context
 from greenlane.settings import BadSettings, Settings
 from greenlane.store.schema import NewerDatabase
+
+_GATHER_SECONDS = 0.03
+"""Changes come in bursts, and one look does for them all."""
 
 
 def run(
@@ -40,6 +43,7 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Run a PR comment on a checkout, and print the report. Exits 0 if it passed, 1 if not, 2 for a mistake."""
+    gc.freeze()  # What the imports made stays for good, so no collection need walk it, nor the one at exit.
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
     comment = comment.encode(errors="replace").decode()
     commands = parse(comment)
@@ -107,6 +111,7 @@ def _carry_out(
                 local.stop_all(ctx, "the worker could not start" if errors else "it was interrupted")
             watch.update()
             changed.wait(0.5)
+            interrupted.wait(_GATHER_SECONDS)
             changed.clear()
         watch.update()
     if errors:
@@ -135,6 +140,8 @@ def _print(summary: dict[str, object], as_json: bool) -> None:
     if as_json:
         print(json.dumps(summary))
     elif sys.stdout.isatty():
+        from rich.markdown import Markdown  # Slow to import.
+
         Console().print(Markdown(str(summary["report"])))
     else:
         print(summary["report"])

@@ -136,6 +136,7 @@ def _new_job(
         db.add(
             Split(tree_id=tree.id, job_group=spec.group, durations=history.durations(db, tree, spec.group))
         )
+    ready = all(need.state == "passed" for need in needs)
     job = Job(
         tree=tree,
         run_id=owner.id,
@@ -145,10 +146,13 @@ def _new_job(
         needs=[need.id for need in needs],
         counts=not (options.only or options.probe),
         priority=priority,
+        state="queued" if ready else "waiting",
         created_at=now,
+        queued_at=now if ready else None,
     )
+    job.spec = spec
     db.add(job)
     db.flush()
-    if all(need.state == "passed" for need in needs):
-        progress.enqueue(db, job, now)
+    if ready:
+        queue.add(db, job, now)
     return job

@@ -1,18 +1,33 @@
-"""Brings a database to this release's schema."""
+"""Brings a database to this release's schema. Alembic is slow to import, so only a migration does that."""
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Column, MetaData, PrimaryKeyConstraint, String, Table, insert, inspect, select
 
 from greenlane.store.database import Database
+from greenlane.store.tables import Base
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+HEAD = "0001"
+"""The revision of the newest script in `migrations/`."""
+
+_VERSION = Table(
+    "alembic_version",
+    MetaData(),
+    Column("version_num", String(32), nullable=False),
+    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
 
 
 class NewerDatabase(Exception):
     pass
 
 
-def alembic_config() -> Config:
+def alembic_config() -> "Config":
+    from alembic.config import Config
+
     config = Config()
     config.set_main_option("script_location", "greenlane_migrations:.")
     return config
@@ -20,23 +35,45 @@ def alembic_config() -> Config:
 
 def revision(database: Database) -> str | None:
     with database.read() as db:
-        return MigrationContext.configure(db.connection()).get_current_revision()
+        if not inspect(db.connection()).has_table(_VERSION.name):
+            return None
+        found: str | None = db.scalar(select(_VERSION.c.version_num))
+        return found
 
 
 def known_revisions() -> set[str]:
+    from alembic.script import ScriptDirectory
+
     return {script.revision for script in ScriptDirectory.from_config(alembic_config()).walk_revisions()}
 
 
 def is_current(database: Database) -> bool:
-    return revision(database) == ScriptDirectory.from_config(alembic_config()).get_current_head()
+    return revision(database) == HEAD
+
+
+def make_current(database: Database) -> None:
+    """An empty database gets its tables directly, and any other is migrated."""
+    if is_current(database):
+        return
+    with database.write() as db:
+        if not inspect(db.connection()).get_table_names():
+            Base.metadata.create_all(db.connection(), checkfirst=False)
+            _VERSION.create(db.connection())
+            db.execute(insert(_VERSION).values(version_num=HEAD))
+            return
+    upgrade(database)
 
 
 def upgrade(database: Database, to: str = "head") -> None:
     """Safe to call from several replicas at once: it runs under the write lock."""
+    from alembic import command
+
     config = alembic_config()
     found = revision(database)
     if found is not None and found not in known_revisions():
-        raise NewerDatabase(f"The database has schema {found}, from a newer release. Upgrade greenlane to open it.")
+        raise NewerDatabase(
+            f"The database has schema {found}, from a newer release. Upgrade greenlane to open it."
+        )
     with database.write() as db:
         config.attributes["connection"] = db.connection()
         command.upgrade(config, to)

@@ -1,0 +1,35 @@
+"""The short cuts that spare a start-up Alembic agree with it."""
+
+from alembic.script import ScriptDirectory
+from sqlalchemy import inspect
+
+from greenlane.store import schema
+from support.stores import context
+
+
+def described(ctx):
+    with ctx.db.read() as db:
+        seen = inspect(db.connection())
+        parts = seen.get_columns, seen.get_indexes, seen.get_foreign_keys, seen.get_unique_constraints
+        return {
+            table: [
+                sorted(sorted(str(pair) for pair in named(each)) for each in part(table)) for part in parts
+            ]
+            for table in seen.get_table_names()
+        }
+
+
+def named(description):
+    return [(key, value) for key, value in description.items() if key != "dialect_options"]
+
+
+def test_head_is_the_newest_script():
+    assert ScriptDirectory.from_config(schema.alembic_config()).get_current_head() == schema.HEAD
+
+
+def test_an_empty_database_gets_the_tables_that_the_migrations_make(ctx, url, postgres, tmp_path):
+    with context(tmp_path / "new", url and postgres.new_database(), migrated=False) as new:
+        schema.make_current(new.db)
+        schema.upgrade(new.db)  # Alembic accepts it as its own.
+        assert schema.is_current(new.db)
+        assert described(new) == described(ctx)
