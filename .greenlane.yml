@@ -1,3 +1,4 @@
+# The attention library's suites. Each tests the wheel that Build made, on a GPU where the fleet has one.
 version: 1
 
 selectors:
@@ -9,10 +10,72 @@ jobs:
     kind: build
     run: python -m build --wheel --no-isolation
     outputs: [dist/*.whl]
+    timeout: 10m
+
+  Core-Contract:
+    tags: [core, L0]
+    needs: [Build]
+    run: >-
+      tests/kernels/against-wheel
+      tests/kernels/test_geometry.py tests/kernels/test_contract.py tests/kernels/test_assembly.py
+    timeout: 10m
 
   PyTorch-Unit:
     tags: [pytorch, L0]
     needs: [Build]
     gpus: {optional: true}
-    run: tests/kernels/against-wheel tests/kernels/test_fused.py
+    run: >-
+      tests/kernels/against-wheel
+      tests/kernels/test_fused.py tests/kernels/test_api.py
+      tests/kernels/test_fp8.py tests/kernels/test_contract.py
+    timeout: 20m
+
+  PyTorch-Distributed:
+    tags: [pytorch, L1]
+    needs: [Build]
+    gpus: {count: 4, optional: true}
+    paths: [kernels/**, tests/kernels/**]
+    run: tests/kernels/against-wheel tests/kernels/test_ring.py
+    timeout: 20m
+
+  PyTorch-Training:
+    tags: [pytorch, L2]
+    when: manual
+    needs: [Build]
+    gpus: {optional: true}
+    run: tests/kernels/against-wheel tests/kernels/test_training.py
+    timeout: 20m
+
+  PyTorch-Backends:
+    tags: [pytorch, L3]
+    when: manual
+    needs: [Build]
+    gpus: {optional: true}
+    run: >-
+      tests/kernels/against-wheel
+      tests/kernels/test_backend_matrix.py tests/kernels/test_checkpoint.py
+      tests/kernels/test_speed.py tests/kernels/test_large.py
+    timeout: 30m
+
+  JAX-Unit:
+    tags: [jax, L0]
+    needs: [Build]
+    gpus: {optional: true}
+    run: tests/kernels/against-wheel tests/kernels/test_jax.py
+    timeout: 20m
+
+  JAX-Distributed:
+    tags: [jax, L1]
+    needs: [Build]
+    gpus: {count: 4, optional: true}
+    paths: [kernels/**, tests/kernels/**]
+    run: tests/kernels/against-wheel tests/kernels/test_jax_sharded.py
+    timeout: 20m
+
+  JAX-Training:
+    tags: [jax, L2]
+    when: manual
+    needs: [Build]
+    gpus: {optional: true}
+    run: tests/kernels/against-wheel tests/kernels/test_jax_training.py
     timeout: 20m

@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from greenlane_kernels.api import attention, choose_backend
     from greenlane_kernels.backends import UnsupportedCall
+    from greenlane_kernels.fp8 import Fp8Attention
+    from greenlane_kernels.ring import ring_attention
 
-__all__ = ["UnsupportedCall", "attention", "choose_backend"]
+__all__ = ["Fp8Attention", "UnsupportedCall", "attention", "choose_backend", "ring_attention"]
 
 _HOMES = {
+    "Fp8Attention": "fp8",
     "UnsupportedCall": "backends",
     "attention": "api",
     "choose_backend": "api",
+    "ring_attention": "ring",
 }
 
 

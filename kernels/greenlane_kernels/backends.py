@@ -7,10 +7,12 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from greenlane_kernels import op, unfused
+from greenlane_kernels import hopper, op, unfused
 from greenlane_kernels.geometry import band_of
 
-GPU_ORDER = ("fused", "cudnn", "flash", "unfused")
+TUNED_ORDER = ("fused", "cudnn", "flash", "unfused")
+# The portable kernels are tuned for decoding alone, so for other work PyTorch's come first.
+GPU_ORDER = ("flash", "cudnn", "fused", "unfused")
 # Without a GPU, `fused` runs in Triton's interpreter, which is for checking and far too slow for work.
 CPU_ORDER = ("flash", "unfused", "fused", "cudnn")
 MAX_FUSED_DIM = 256
@@ -46,8 +48,8 @@ def choose(call: Call, named: str | None) -> str:
                 return name
         reasons = "; ".join(f"{name} {refusal(name, call)}" for name in _order(call))
         raise UnsupportedCall(f"no back end can do this call: {reasons}")
-    if named not in GPU_ORDER:
-        raise ValueError(f"backend is {named!r}; it must be None or one of {', '.join(GPU_ORDER)}")
+    if named not in TUNED_ORDER:
+        raise ValueError(f"backend is {named!r}; it must be None or one of {', '.join(TUNED_ORDER)}")
     if reason := refusal(named, call):
         raise UnsupportedCall(f"backend {named!r} {reason}; leave backend unset to get one that can")
     return named
@@ -86,7 +88,11 @@ def refusal(backend: str, call: Call) -> str | None:
 
 
 def _order(call: Call) -> tuple[str, ...]:
-    return GPU_ORDER if call.q.is_cuda else CPU_ORDER
+    if not call.q.is_cuda:
+        return CPU_ORDER
+    if call.q.shape[2] == 1 or hopper.suits(call.q, call.k, call.v, call.scale):
+        return TUNED_ORDER
+    return GPU_ORDER
 
 
 def _is_triangular(call: Call) -> bool:
@@ -135,6 +141,14 @@ def _pytorch_refusal(backend: str, call: Call) -> str | None:
         return "needs one head size for q, k and v, contiguous in memory"
     if not q.is_cuda:
         return None if q.device.type == "cpu" else f"does not run on {q.device.type}"
+    if q.dtype not in (torch.float16, torch.bfloat16):
+        return f"does not take {q.dtype}"
+    if torch.compiler.is_compiling():
+        # PyTorch's own check cannot be traced; these sizes pass it on every GPU that has the back end.
+        usual = (
+            q.shape[3] % 8 == 0 and q.shape[3] <= 128 and torch.cuda.get_device_capability(q.device)[0] >= 8
+        )
+        return None if usual else "is compiled only for head sizes 8, 16 ... 128, from compute capability 8.0"
     cuda = torch.backends.cuda
     params = cuda.SDPAParams(q, k, v, None, 0.0, _is_triangular(call), _is_grouped(call))
     usable = cuda.can_use_flash_attention if backend == "flash" else cuda.can_use_cudnn_attention

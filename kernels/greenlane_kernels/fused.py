@@ -8,6 +8,7 @@ import math
 import torch
 from torch import Tensor
 
+from greenlane_kernels import hopper
 from greenlane_kernels.geometry import Band
 from greenlane_kernels.portable import backward as portable_backward
 from greenlane_kernels.portable import forward as portable_forward
@@ -31,6 +32,8 @@ def forward(
     q, k, v = _readable(q), _readable(k), _readable(v)
     if softmax_offset is not None:
         softmax_offset = softmax_offset.contiguous()
+    if hopper.suits(q, k, v, scale):
+        return hopper.forward(q, k, v, softmax_offset, band, scale, skip_softmax_threshold)
     out, lse = portable_forward.forward(q, k, v, softmax_offset, band, scale, skip_softmax_threshold)
     return out.to(dtype), lse
 
@@ -43,7 +46,11 @@ def backward(
         return q.new_zeros(q.shape), k.new_zeros(k.shape), k.new_zeros(k.shape), torch.zeros_like(lse)
     dtype = q.dtype
     d_out, q, k, v, out = (_readable(x) for x in (d_out, q, k, v, out))
-    dq, dk, dv, delta = portable_backward.backward(d_out, q, k, v, out, lse.contiguous(), band, scale)
+    lse = lse.contiguous()
+    # The Hopper kernel adds up dq in whatever order its programs finish.
+    if hopper.suits(q, k, v, scale) and not torch.are_deterministic_algorithms_enabled():
+        return hopper.backward(d_out, q, k, v, out, lse, band, scale)
+    dq, dk, dv, delta = portable_backward.backward(d_out, q, k, v, out, lse, band, scale)
     return dq.to(dtype), dk.to(dtype), dv.to(dtype), delta
 
 

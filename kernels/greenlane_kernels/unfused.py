@@ -14,7 +14,7 @@ def attention(
     batch, heads, q_len, _ = q.shape
     kv_heads, k_len = k.shape[1:3]
     wide = torch.promote_types(q.dtype, torch.float32)
-    grouped = q.to(wide).unflatten(1, (kv_heads, heads // kv_heads))
+    grouped = torch.unflatten(q.to(wide), 1, (kv_heads, heads // kv_heads))
     logits = (grouped @ k.to(wide).unsqueeze(2).mT).flatten(1, 2) * scale
 
     diagonal = torch.arange(k_len, device=q.device) - torch.arange(q_len, device=q.device)[:, None]
@@ -28,5 +28,5 @@ def attention(
     else:
         sink = softmax_offset.to(logits.dtype).clamp(min=lowest)
     logits = torch.cat([logits, sink[:, None, None].expand(batch, heads, q_len, 1)], dim=3)
-    weights = logits.softmax(dim=3)[..., :k_len].unflatten(1, (kv_heads, heads // kv_heads))
+    weights = torch.unflatten(logits.softmax(dim=3)[..., :k_len], 1, (kv_heads, heads // kv_heads))
     return (weights @ v.to(wide).unsqueeze(2)).flatten(1, 2).to(q.dtype)

@@ -32,8 +32,8 @@ def backward(
         torch.empty_like(lse),
     )
     tuning = {"DIM": dim, "BLOCK_D": padded_dim(dim), **_tuning(q)}
-    shared = (strided(d_out), strided(q), strided(k), strided(v), lse, delta, float(scale), *band)
-    shared += (kv_heads, heads // kv_heads, q_len, k_len)
+    sizes = (kv_heads, heads // kv_heads, q_len, k_len)
+    shared = (strided(d_out), strided(q), strided(k), strided(v), lse, delta, float(scale), *band, *sizes)
     programs = batch * heads * triton.cdiv(q_len, tuning["OWNED"])
     launch(_query_gradient, q.device, programs, dq, strided(out), *shared, **tuning)
     programs = batch * kv_heads * triton.cdiv(k_len, tuning["OWNED"])

@@ -5,8 +5,10 @@ import math
 import pytest
 import torch
 
+# The tensors are small, and idle threads would spin on cores that other tests need.
+torch.set_num_threads(1)
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-HOPPER = DEVICE == "cuda" and torch.cuda.get_device_capability()[0] == 9
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
 
@@ -49,12 +51,12 @@ def results(function, tensors, d_out, **options):
     return [out] if d_out is None else [out.detach(), *torch.autograd.grad(out, leaves, d_out.to(out.dtype))]
 
 
-def assert_close(name, ours, baseline, exact, factor=2):
+def assert_close(name, ours, baseline, exact):
     """At most twice the baseline's error. One rounding is allowed where the baseline is exact by luck."""
     assert ours.shape == exact.shape, name
     error, baseline_error = ((x.double() - exact).abs().max().item() for x in (ours, baseline))
     rounding = max(torch.finfo(baseline.dtype).eps / 2, 2e-6) * max(exact.abs().max().item(), 0.01)
-    assert error <= factor * baseline_error + rounding, (
+    assert error <= 2 * baseline_error + rounding, (
         f"{name}: off by {error:.3g}, plain by {baseline_error:.3g}"
     )
 
@@ -64,7 +66,11 @@ def assert_accurate(function, q, k, v, softmax_offset=None, *, gradients=True, *
     d_out = None
     if gradients:
         d_out = torch.randn((*q.shape[:3], v.shape[3]), generator=torch.Generator().manual_seed(1)).to(q)
-    ours = results(function, tensors, d_out, **options)
+    assert_results_close(results(function, tensors, d_out, **options), tensors, d_out, **options)
+
+
+def assert_results_close(ours, tensors, d_out, **options):
+    q = tensors[0]
     baseline = results(plain, tensors, d_out, **options)
     exact = results(plain, [x.double() for x in tensors], d_out, **options)
     assert ours[0].dtype == q.dtype

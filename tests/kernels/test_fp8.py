@@ -1,0 +1,83 @@
+"""FP8 with delayed scaling: native on Hopper, emulated elsewhere."""
+
+import math
+
+import pytest
+import torch
+from judge.pytorch import DEVICE, inputs, offsets, plain, results
+
+from greenlane_kernels import Fp8Attention
+
+
+def relative_error(ours, exact):
+    return ((ours.double() - exact).norm() / exact.norm()).item()
+
+
+def in_fp8(x):
+    descale = 2.0 ** math.ceil(math.log2(x.abs().max().item() / 448))
+    return (x.float() / descale).to(torch.float8_e4m3fn).to(x.dtype) * descale
+
+
+@pytest.mark.parametrize(
+    ("dim", "q_len", "k_len", "options"),
+    [(128, 300, 300, {}), (128, 333, 200, {"causal": True}), (64, 130, 401, {"window": (90, 7)})],
+)
+def test_error_is_at_most_twice_that_of_rounding_the_inputs(dim, q_len, k_len, options):
+    q, k, v = inputs(q_len, k_len, dim=dim, heads=4, kv_heads=2)
+    tensors, d_out = [q * 64, k / 64, v * 1000, offsets(4)], q.flip(2)
+    module = Fp8Attention(**options).to(DEVICE)
+    module(*tensors[:3])
+    ours = results(module, tensors, d_out)
+    baseline = results(plain, [*map(in_fp8, tensors[:3]), tensors[3]], d_out, **options)
+    exact = results(plain, [x.double() for x in tensors], d_out, **options)
+    for result, rounded, truth in zip(ours[:4], baseline, exact, strict=False):
+        assert 0.01 < relative_error(result, truth) <= 2 * relative_error(rounded, truth)
+    terms = (exact[0] * d_out).square().sum(dim=(0, 2, 3)).sqrt()
+    assert ((ours[4] - exact[4]).abs() <= torch.finfo(torch.float8_e4m3fn).eps * terms).all()
+
+
+def test_scales_lag_by_one_step_and_forget_after_the_history():
+    module = Fp8Attention(history=2).to(DEVICE)
+    ones = torch.ones(1, 1, 40, 64, device=DEVICE, dtype=torch.bfloat16)
+    outputs, descales = [], []
+    for size in (1024, 1024, 1, 1):
+        outputs.append(module(ones, ones, ones * size).max().item())
+        descales.append(module.descales()[2].item())
+    assert outputs == pytest.approx([448, 1024, 1, 1], rel=0.01), "the first step saturates"
+    assert descales == [4, 4, 4, 2**-8]
+
+
+def test_evaluation_records_nothing():
+    module = Fp8Attention().to(DEVICE).eval()
+    module(*inputs(40, 40))
+    assert not module.amax_history.any()
+
+
+def test_an_overflow_does_not_ruin_later_steps():
+    module = Fp8Attention().to(DEVICE)
+    q, k, v = inputs(40, 40)
+    module(q, k, v)
+    before = module(q, k, v)
+    module(q * math.inf, k * math.nan, v)
+    assert torch.equal(module(q, k, v), before)
+
+
+def test_casting_the_model_keeps_the_history_exact():
+    module = Fp8Attention().to(DEVICE)
+    module.amax_history.fill_(1.2345678)
+    before = module.amax_history.clone()
+    assert torch.equal(module.bfloat16().amax_history, before)
+
+
+def test_it_traces_as_one_graph():
+    eager, traced = Fp8Attention(causal=True).to(DEVICE), Fp8Attention(causal=True).to(DEVICE)
+    traced.compile(fullgraph=True, backend="aot_eager")
+    for _ in range(2):
+        assert torch.equal(traced(*inputs(40, 40)), eager(*inputs(40, 40)))
+    assert torch.equal(traced.amax_history, eager.amax_history)
+
+
+@pytest.mark.parametrize("history", [0, 1.5, 10**9])
+def test_a_bad_history_is_named(history):
+    with pytest.raises(ValueError, match="history is"):
+        Fp8Attention(history=history)
