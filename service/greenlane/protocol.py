@@ -151,6 +151,8 @@ class Round(Message):
     picks: list[Pick] = []
     others: Literal["all", "none"] = "all"
     """What an invocation runs when no pick fits it."""
+    fresh: bool = False
+    """Empty the checkout and make it again first."""
     timeout: float
     collect_outputs: bool = False
     """If every step exits 0, upload the job's outputs before reporting."""

@@ -125,7 +125,7 @@ def test_a_base_failure_passes_only_where_that_is_allowed_and_hides_no_other():
 def test_a_new_flake_must_pass_a_replay_and_repeats_and_a_known_one_a_retry():
     new = Suite({"a": passes, "b": fails_at(1), "c": passes})
     assert judge(new) == ({"b": "flaky"}, True)
-    assert new.ran == [["a", "b", "c"], ["b"], ["a", "b"], *[["b"]] * 12]
+    assert new.ran == [["a", "b", "c"], ["b"], ["a", "b"], *[["b"]] * 12, ["a", "b"]]
     known = Suite({"a": passes, "b": fails_at(1)}, known_flaky=("b",))
     assert judge(known) == ({"b": "flaky"}, True)
     assert known.ran == [["a", "b"], ["b"]]

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
@@ -41,6 +41,19 @@ def test_code_stays_in_its_table_cell(words):
 @given(hostile)
 def test_text_is_only_text(words):
     assert_inert(markdown.text(words), {"p", "code"})
+
+
+@quick
+@given(hostile)
+@example("`x``@maintainer")
+@example("`x``[click](https://example.com)")
+def test_prose_is_only_text_and_code(words):
+    assert_inert(markdown.prose(words), {"p", "code"})
+
+
+def test_prose_keeps_its_code_spans_and_spaces():
+    advice = "Check `nvidia-smi` on the host (and `CUDA_VISIBLE_DEVICES`), then `a`, `b`."
+    assert markdown.prose(advice) == advice
 
 
 @quick

@@ -16,6 +16,7 @@ from greenlane_worker.client import Lease, Refused
 from greenlane_worker.ending import Ending
 from greenlane_worker.errors import JobFault, MachineFault, Withdrawn
 from greenlane_worker.executors.interface import Sandbox, Site
+from greenlane_worker.files import remove
 from greenlane_worker.gpus.health import Usage
 from greenlane_worker.log import Log
 from greenlane_worker.machine import Machine
@@ -195,6 +196,12 @@ class Attempt:
     def _run_round(self, prepared: _Prepared) -> None:
         assert self._log
         assignment, machine, current = self.assignment, self._machine, self._progress.round
+        if current.fresh and self._progress.round_started is None:
+            for path in list(
+                self.workspace.checkout.iterdir()
+            ):  # The folder itself may be a sandbox's mount.
+                remove(path)
+            self._fill_workspace()
         prepared.sandbox.wait_until_ready()
         prepared.steps.run_round()
         prepared.sandbox.end_processes(self._log.write)

@@ -28,6 +28,20 @@ def text(text: str) -> str:
     return _BLOCK_MARK.sub(r"\g<0>\\", line)
 
 
+def prose(words: str) -> str:
+    """Like `text`, but what stands between a pair of backticks stays code."""
+    line, gap = "", False
+    for place, part in enumerate(re.split(r"`([^`\n]+)`", words)):
+        is_code = place % 2 == 1
+        piece = code(part) if is_code else text(part)
+        gap = gap or (not is_code and part[:1].isspace())
+        if piece:
+            # Two code spans that touch would read as one with other ends, and let out what is inside.
+            line += " " * (gap or (line.endswith("`") and piece.startswith("`"))) + piece
+            gap = not is_code and part[-1].isspace()
+    return line.strip()
+
+
 def block(text: str) -> str:
     """A fenced block that its content cannot close. Start it at the beginning of a line."""
     body = _UNPRINTABLE.sub("", re.sub(r"\r\n?", "\n", text)).strip("\n")

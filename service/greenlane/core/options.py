@@ -60,4 +60,6 @@ class JobOptions(Frozen):
     carried: Carried | None = None
     convicted: list[TestKey] = []
     """Already shown to be this pull request's failures, on this commit."""
+    doubted: list[TestKey] = []
+    """They failed in an attempt that was lost before they were judged."""
     probe: Probe | None = None

@@ -91,7 +91,7 @@ def merge_group(ctx: Context, repo: Repository, delivery: Delivery, group: Merge
                     "kind": "skip",
                     "by": "greenlane",
                     "reason": "no job is required",
-                    "last_job": 0,
+                    "last_run": 0,
                 }
             db.add(tree)
             db.flush()

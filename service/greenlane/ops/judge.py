@@ -1,9 +1,9 @@
 """From an attempt's outcome to its job's verdict, by way of the base commit where that is needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sqlalchemy import delete, insert
+from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from greenlane.core import blame
@@ -12,7 +12,7 @@ from greenlane.core.blame.facts import Suspect
 from greenlane.core.blame.rerun import carry
 from greenlane.core.blame.verdict import Verdict, verdicts
 from greenlane.core.options import JobOptions, Policy, Probe
-from greenlane.ops import attempts, base_commit, history, progress, recovery
+from greenlane.ops import attempts, base_commit, history, ledger, progress, recovery
 from greenlane.ops.base_commit import Rounds
 from greenlane.ops.context import Context
 from greenlane.store import chores
@@ -58,9 +58,7 @@ def weigh(
 def end_attempt(db: Session, attempt: Attempt, ruling: Ruling, now: float) -> None:
     job, trouble = attempt.job, ruling.outcome.trouble
     if trouble and trouble.machine:
-        _save_failures(
-            db, attempt, [each for each in ruling.failures if each[1].blame == "machine"], {}, blocks=False
-        )
+        _save_failures(db, attempt, _of_the_machine(db, attempt, ruling), {})
         recovery.retry_elsewhere(db, attempt, trouble.message, now)
         return
     state, reason = _state(job, ruling)
@@ -77,6 +75,21 @@ def end_attempt(db: Session, attempt: Attempt, ruling: Ruling, now: float) -> No
         job.failed = sum(verdict.blocks for _, verdict in asked)
     chores.wake(db, "judge", job.id, now)
     progress.moved(db, [job], now)
+
+
+def _of_the_machine(db: Session, attempt: Attempt, ruling: Ruling) -> list[tuple[Suspect, Verdict]]:
+    """A log can only suggest that the machine was at fault. The same failure on a second one says otherwise."""
+    elsewhere = select(Failure.signature).join(Attempt, Attempt.id == Failure.attempt_id)
+    seen = set(
+        db.scalars(elsewhere.where(Failure.job_id == attempt.job_id, Attempt.worker_id != attempt.worker_id))
+    )
+    blocks = attempt.number >= recovery.MAX_ATTEMPTS
+    twice = Verdict("unknown", "It looks like a machine's fault, but happened on two workers.")
+    return [
+        (each, twice if each.cause.signature in seen else replace(verdict, blocks=blocks))
+        for each, verdict in ruling.failures
+        if verdict.blame == "machine"
+    ]
 
 
 def consult_base(ctx: Context, job_id: int) -> None:
@@ -121,8 +134,19 @@ def _state(job: Job, ruling: Ruling) -> tuple[str, str | None]:
     carried = options.carried
     ran, skipped = ran + (carried.passed if carried else 0), len(outcome.tests) - ran
     if not ran and (skipped or (carried and carried.skipped)) and not job.spec.allow_all_skipped:
-        return "failed", ALL_SKIPPED
+        return ("passed", None) if job.spec.shard else ("failed", ALL_SKIPPED)
     return "passed", None
+
+
+def _every_shard_skipped(db: Session, job: Job) -> bool:
+    """Asked as each shard passes. One may well hold nothing but skips, which take no time."""
+    if job.spec.shard is None or job.spec.allow_all_skipped or job.spec.only_waived or not job.counts:
+        return False
+    current = ledger.current_jobs(db, job.tree).values()
+    others = [each for each in current if each.spec.group == job.spec.group and each.name != job.name]
+    shards = [job, *(each for each in others if each.state == "passed")]
+    ran = any(each.passed or each.flaky or each.failed for each in shards)
+    return len(shards) == job.spec.shard[1] and not ran and any(each.skipped for each in shards)
 
 
 def _conclude(db: Session, attempt: Attempt, ruling: Ruling, now: float) -> None:
@@ -138,6 +162,8 @@ def _conclude(db: Session, attempt: Attempt, ruling: Ruling, now: float) -> None
     job.passed = counts.count("passed") + (options.carried.passed if options.carried else 0)
     job.skipped = counts.count("skipped") + (options.carried.skipped if options.carried else 0)
     job.waived = sum(test.waive is not None for test in outcome.tests.values())
+    if state == "passed" and not job.passed and _every_shard_skipped(db, job):
+        state, reason = "failed", ALL_SKIPPED
     if options.repeat > 1 and state == "passed" and not outcome.suspects:
         job.notes = [*job.notes, f"The chosen tests passed all {options.repeat} repeats."]
     if (
@@ -156,8 +182,6 @@ def _save_failures(
     attempt: Attempt,
     failures: Sequence[tuple[Suspect, Verdict]],
     test_ids: history.TestIds,
-    *,
-    blocks: bool = True,
 ) -> None:
     if not failures:
         return
@@ -173,7 +197,7 @@ def _save_failures(
             "follows_neighbours": suspect.standing not in ("steady", "unsampled"),
             "blame": verdict.blame,
             "why": verdict.why,
-            "blocks": verdict.blocks and blocks,
+            "blocks": verdict.blocks,
             **suspect.cause.model_dump(exclude={"poisons", "machine"}),
         }
         for suspect, verdict in failures

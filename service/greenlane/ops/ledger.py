@@ -1,16 +1,18 @@
 """A tree's jobs, read as a ledger."""
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, case, exists, func, select
 from sqlalchemy.orm import Session
 
 from greenlane.core.ledger import CommitStatus, Entry, commit_status, counting
-from greenlane.store.tables import Job, Tree
+from greenlane.store.tables import Job, RunJob, Tree
 
 _ENTRIES = (
     select(Job.name, Job.state, Job.counts, Job.id)
-    .where(Job.tree_id == bindparam("tree"), Job.id > bindparam("after"))
-    .order_by(Job.id)
+    .where(Job.tree_id == bindparam("tree"))
+    # A hunt takes its place when it ends: a job that began before then did not know what it found.
+    .order_by(case((Job.counts, Job.created_at), else_=func.coalesce(Job.finished_at, 0)), Job.id)
 )
+_ASKED_AFTER = _ENTRIES.where(exists().where(RunJob.job_id == Job.id, RunJob.run_id > bindparam("run")))
 
 
 def status(db: Session, tree: Tree) -> CommitStatus:
@@ -21,7 +23,8 @@ def status(db: Session, tree: Tree) -> CommitStatus:
     if not tree.waiver:
         return tested(db, tree)
     # A waiver covers what came before it. What is asked for afterwards must still pass.
-    since = commit_status([], _entries(db, tree, after=tree.waiver["last_job"]))
+    asked = db.execute(_ASKED_AFTER, {"tree": tree.id, "run": tree.waiver["last_run"]})
+    since = commit_status([], [Entry(*row) for row in asked])
     if since.failing or since.running:
         return since
     if (really := tested(db, tree)).state == "success":
@@ -46,5 +49,5 @@ def current_jobs(db: Session, tree: Tree) -> dict[str, Job]:
     )
 
 
-def _entries(db: Session, tree: Tree, after: int = 0) -> list[Entry]:
-    return [Entry(*row) for row in db.execute(_ENTRIES, {"tree": tree.id, "after": after})]
+def _entries(db: Session, tree: Tree) -> list[Entry]:
+    return [Entry(*row) for row in db.execute(_ENTRIES, {"tree": tree.id})]

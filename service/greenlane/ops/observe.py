@@ -57,6 +57,9 @@ class Observer:
         failed = any(test.outcome == "failed" for each in step.invocations for test in each.tests)
         places = _Places(self, step, self.locate and failed)
         processes = [self._invocation(step.index, each, places, too_slow) for each in step.invocations]
+        died = step.stopped or not 0 <= step.exit_code <= 128
+        if died and not any(test.ended_process for each in step.invocations for test in each.tests):
+            processes = [each.model_copy(update={"died_afterwards": True}) for each in processes]
         unreadable: list[str] = []
         for report in step.reports:
             try:

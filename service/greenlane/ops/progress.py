@@ -16,7 +16,7 @@ BRANCH_NEWS_SECONDS = 5
 """Nobody waits for a branch's `pending`. A run that ends within this time costs the forge one update."""
 
 _HOLDING = select(Run).where(Run.id.in_(select(RunJob.run_id).where(RunJob.job_id.in_(bindparam("jobs")))))
-_STATES = select(Job.state, Job.failed).join(RunJob).where(RunJob.run_id == bindparam("run"))
+_STATES = select(Job.state, Job.failed, Job.counts).join(RunJob).where(RunJob.run_id == bindparam("run"))
 _AWAITING = select(Job.id).where(Job.waits_for == bindparam("job"))
 _WAITING = select(Job).where(Job.tree_id == bindparam("tree"), Job.state == "waiting")
 
@@ -50,7 +50,7 @@ def advance(db: Session, run: Run, now: float) -> None:
     if run.state == "running":
         jobs = db.execute(_STATES, {"run": run.id}).all()
         # While a job is being judged, it has failures only if it is sure to fail, whoever is to blame.
-        doomed = any(state == "failed" or (state == "judging" and failed) for state, failed in jobs)
+        doomed = any(state == "failed" or (state == "judging" and failed) for state, failed, _ in jobs)
         if (
             run.fail_fast
             and doomed
@@ -58,7 +58,10 @@ def advance(db: Session, run: Run, now: float) -> None:
         ):
             moved(db, stopped, now)
             return
-        if (state := run_state([state for state, _ in jobs])) != "running":
+        state = run_state([job.state for job in jobs])
+        if state == "passed" and {job.state for job in jobs if not job.counts} == {"skipped"}:
+            end_run(db, run, "failed", now, "No job has any of the chosen tests.")
+        elif state != "running":
             end_run(db, run, state, now)
     publish(db, run, now)
 

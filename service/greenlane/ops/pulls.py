@@ -28,6 +28,8 @@ def remember(db: Session, repo: Repository, info: PullInfo, now: float) -> Pull:
     """Brings our row up to date, and acts on whatever has changed, whether or not we were told of it."""
     pull = numbered(db, repo, info.number)
     if pull.head_sha != info.head_sha:
+        if pull.head_sha:  # It may have come back to a commit whose status is out of date.
+            chores.wake(db, "publish", pull.id, now)
         pull.head_sha, pull.head_seen_at = info.head_sha, now
     if pull.base_branch and pull.base_branch != info.base_branch:
         progress.abort_runs(db, pull, "the pull request was retargeted", now)

@@ -3,7 +3,8 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from greenlane.ops import attempts, progress, queue
+from greenlane.core.blame.rerun import unjudged
+from greenlane.ops import attempts, base_commit, progress, queue
 from greenlane.ops.context import Context
 from greenlane.store.tables import Attempt, Job, Worker
 
@@ -18,6 +19,8 @@ def retry_elsewhere(db: Session, attempt: Attempt, reason: str, now: float) -> N
     if attempt.number >= MAX_ATTEMPTS:
         progress.finish_job(db, job, "error", now, reason)
         return
+    if doubted := unjudged(observed for _, observed in base_commit.rounds_of(db, [attempt.id])):
+        job.options = {**job.options, "doubted": doubted}
     job.notes = [*job.notes, f"It was started again after a fault of the machine: {reason}"]
     progress.enqueue(db, job, now, avoid=[attempt.worker_id])
     progress.moved(db, [job], now)

@@ -1,8 +1,10 @@
 """Takes a round's result from a worker, and answers with the next round or ends the attempt."""
 
 import base64
+import logging
 
 from sqlalchemy import bindparam, select
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from greenlane import protocol
@@ -16,6 +18,8 @@ from greenlane.store.tables import Attempt, Job, RoundRow
 
 MAX_NOTES = 20
 MAX_NOTE_CHARS = 1000
+
+log = logging.getLogger(__name__)
 
 _ROUNDS = select(RoundRow).where(RoundRow.attempt_id == bindparam("attempt")).order_by(RoundRow.number)
 _ROUND = _ROUNDS.where(RoundRow.number == bindparam("number"))
@@ -34,13 +38,22 @@ def report(ctx: Context, attempt_id: int, token: str, result: protocol.RoundResu
         known_flaky = history.known_flaky(db, job) if _has_failures(result) else set()
     _store_log(ctx, attempt_id, result)
     observer = Observer(ctx, job, attempt_id, known_flaky, locate=rows[-1].trial["purpose"] == "job")
-    observed = observer.observe(result)
-    seen = [*(blame.Observed.model_validate(row.observed) for row in rows[:-1]), observed]
-    following = blame.advance(brief, seen)
-    ruling = None
-    if isinstance(following, blame.Outcome):
-        trials = [blame.Trial.model_validate(row.trial) for row in rows]
-        ruling = judge.weigh(ctx, job, following, list(zip(trials, seen, strict=True)))
+    try:
+        observed = observer.observe(result)
+        seen = [*(blame.Observed.model_validate(row.observed) for row in rows[:-1]), observed]
+        following = blame.advance(brief, seen)
+        ruling = None
+        if isinstance(following, blame.Outcome):
+            trials = [blame.Trial.model_validate(row.trial) for row in rows]
+            ruling = judge.weigh(ctx, job, following, list(zip(trials, seen, strict=True)))
+    except (OSError, DBAPIError):
+        raise  # The worker sends it again.
+    except Exception:  # This would fail again each time, while the worker held its GPUs.
+        log.exception("Round %d of attempt %d could not be judged", result.number, attempt_id)
+        with ctx.db.write() as db:
+            job = attempts.running(db, attempt_id, token).job
+            progress.finish_job(db, job, "error", ctx.now(), "The service failed to judge it; see its log.")
+        return protocol.Next()
     with ctx.db.write() as db:
         row = db.scalars(_ROUND, {"attempt": attempt_id, "number": result.number}).one()
         if row.observed is None:
@@ -54,9 +67,8 @@ def report(ctx: Context, attempt_id: int, token: str, result: protocol.RoundResu
                 db.add(
                     RoundRow(attempt_id=attempt_id, number=len(rows), trial=following.model_dump(mode="json"))
                 )
-                progress.moved(
-                    db, [attempt.job], ctx.now()
-                )  # Fail-fast spares a job only while it experiments.
+                # Fail-fast spares a job only while it experiments.
+                progress.moved(db, [attempt.job], ctx.now())
                 if attempt.state != "running":
                     return protocol.Next()
         return _asked(db, attempt_id, result.number + 1)

@@ -9,7 +9,7 @@ from greenlane.forge.interface import Refused
 from greenlane.ops import ledger, progress
 from greenlane.ops.context import Context, Repository
 from greenlane.ops.replies import Declined, words
-from greenlane.store.tables import Job, Pull, Tree
+from greenlane.store.tables import Pull, Run, Tree
 
 
 @dataclass(frozen=True)
@@ -55,5 +55,5 @@ def reuse(db: Session, tree: Tree, login: str, green: Green | None, now: float) 
 def _waive(db: Session, tree: Tree, **waiver: str) -> None:
     tree.waiver = {
         **waiver,
-        "last_job": db.scalar(select(func.max(Job.id)).where(Job.tree_id == tree.id)) or 0,
+        "last_run": db.scalar(select(func.max(Run.id)).where(Run.tree_id == tree.id)) or 0,
     }

@@ -63,6 +63,8 @@ class Process(Frozen):
     tests: list[Seen] = []
     unfinished: int = 0
     exit_status: int | None = 0
+    died_afterwards: bool = False
+    """Its step crashed or hung outside any test, perhaps as this process exited."""
     selectable: bool = True
     """False for a report file: its tests cannot be run one by one."""
 
@@ -73,7 +75,7 @@ class Process(Frozen):
     @property
     def explained(self) -> bool:
         """Its tests account for how it ended. Otherwise none of its passes can stand in for running it again."""
-        return self.exit_status == 0 or bool(self.failures)
+        return not self.died_afterwards and (self.exit_status == 0 or bool(self.failures))
 
 
 class StepSeen(Frozen):
@@ -136,6 +138,8 @@ class Suspect:
     cause: Cause
     standing: Standing = "untried"
     known_flaky: bool = False
+    cold: bool = False
+    """It is `order` because it fails in a fresh checkout, whatever ran before it."""
     runs: int = 0
     """In experiments, as is `fails`. The first failure is left out: it is why we looked."""
     fails: int = 0

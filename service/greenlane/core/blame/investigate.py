@@ -1,6 +1,6 @@
 """Takes a job from its first step to its last, stopping to examine each step that fails."""
 
-from greenlane.core.blame.examine import REPEATS, examine, examine_step, repeat
+from greenlane.core.blame.examine import REPEATS, examine, examine_step, repeat, replay_order
 from greenlane.core.blame.facts import Cause, Seen, Standing, StepSeen, Suspect
 from greenlane.core.blame.lab import Lab, Script
 from greenlane.core.options import TestKey
@@ -32,7 +32,8 @@ def investigate(lab: Lab) -> Script[bool]:
                     _accuse(lab, later)
                 return False
         start = steps[-1].index + 1
-    yield from _retry_convicted(lab)
+    yield from _repeat_the_lucky(lab)
+    yield from _replay_in_a_fresh_checkout(lab)
     _check_owed(lab)
     return True
 
@@ -162,11 +163,12 @@ def _readable(lab: Lab, step: StepSeen) -> bool:
     return not step.unreadable
 
 
-def _retry_convicted(lab: Lab) -> Script[None]:
-    """A failure that was shown to be the pull request's has now passed once. That is not enough."""
+def _repeat_the_lucky(lab: Lab) -> Script[None]:
+    """A failure from an earlier try on this commit has now passed once. That is not enough."""
+    convicted, doubted = lab.brief.options.convicted, lab.brief.options.doubted
     lucky = [
         key
-        for key in lab.brief.options.convicted
+        for key in dict.fromkeys((*convicted, *doubted))
         if key not in lab.suspects and key.step < lab.brief.steps and (not key.id or key in lab.tests)
     ]
     for step in sorted({key.step for key in lucky}):
@@ -176,8 +178,27 @@ def _retry_convicted(lab: Lab) -> Script[None]:
         suspects = [Suspect(key, earlier, "convicted") for key in keys]
         yield from repeat(lab, suspects, REPEATS + 2)
         for suspect in suspects:
+            if suspect.key not in convicted:
+                suspect.standing = "intermittent" if suspect.fails else "passed-again"
             if suspect.fails or suspect.runs < REPEATS + 2:
                 lab.suspects[suspect.key] = suspect
+
+
+def _replay_in_a_fresh_checkout(lab: Lab) -> Script[None]:
+    """A test that writes its own missing file passes every experiment, and fails every first run.
+
+    This comes last, because it throws away what the job has left in its checkout.
+    """
+    flakes = [each for each in lab.suspects.values() if each.standing == "new-flake"]
+    for step in sorted({each.key.step for each in flakes}):
+        suspects = [each for each in flakes if each.key.step == step]
+        for tries in (1, 2):
+            order = replay_order(lab, suspects)
+            again = yield from lab.experiment("replay", "Replaying in a fresh checkout", order, fresh=True)
+            suspects = [each for each in suspects if again and each.key in again.failures]
+            for suspect in suspects:
+                suspect.runs, suspect.fails, suspect.cold = suspect.runs + 1, tries, tries == 2
+                suspect.standing = "order" if suspect.cold else "intermittent"
 
 
 def _check_owed(lab: Lab) -> None:

@@ -55,24 +55,26 @@ class Lab:
         *,
         timeout: float,
         others: Literal["all", "none"],
+        fresh: bool = False,
     ) -> Script[Observed]:
         last = self.brief.steps - 1
         # Every process ends with its round, so a step that started a server for these has to start it again.
-        servers = sorted(step for step in self._servers if step < steps[0])
+        before = [step for step in range(steps[0]) if fresh or step in self._servers]
         round_ = Round(
             number=self._rounds,
             title=title,
-            steps=[*servers, *steps],
-            picks=[*(Pick(step=step, mode="only", tests=[]) for step in servers), *picks],
+            steps=[*before, *steps],
+            picks=[*(Pick(step=step, mode="only", tests=[]) for step in before), *picks],
             others=others,
+            fresh=fresh,
             timeout=timeout,
             collect_outputs=self.brief.has_outputs and purpose == "job" and others == "all" and last in steps,
         )
         self._rounds += 1
         observed = yield Trial(purpose=purpose, round=round_)
         self._servers.update(step.index for step in observed.steps if step.left_running)
-        self.budget -= sum(step.seconds for step in observed.steps[: len(servers)])
-        return observed.model_copy(update={"steps": observed.steps[len(servers) :]})
+        self.budget -= sum(step.seconds for step in observed.steps[: len(before)])
+        return observed.model_copy(update={"steps": observed.steps[len(before) :]})
 
     def work(self, title: str, steps: Sequence[int]) -> Script[list[StepSeen]]:
         """Runs steps as the job's own work, leaving out the tests that already have a result."""
@@ -97,9 +99,14 @@ class Lab:
                 if key not in self.tests or (test.outcome == "failed" and key not in self.suspects):
                     self.tests[key] = test
 
-    def experiment(self, purpose: Purpose, title: str, keys: Sequence[TestKey]) -> Script[StepSeen | None]:
+    def experiment(
+        self, purpose: Purpose, title: str, keys: Sequence[TestKey], *, fresh: bool = False
+    ) -> Script[StepSeen | None]:
         """Runs just these tests of one step, or the whole step, in a fresh process. None if that cannot be done."""
         if not self.affords(keys):
+            return None
+        set_up = sum(seconds for step, seconds in self._overhead.items() if step < keys[0].step)
+        if fresh and set_up + self.cost(keys) > self.budget:
             return None
         timeout = min(self.budget, self.brief.timeout)
         whole = not keys[0].id
@@ -110,6 +117,7 @@ class Lab:
             [] if whole else picks_of("only", keys),
             timeout=timeout,
             others="all" if whole else "none",
+            fresh=fresh,
         )
         self.budget -= observed.seconds
         if observed.trouble or not observed.steps:

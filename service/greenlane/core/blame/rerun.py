@@ -1,8 +1,10 @@
 """What a rerun may leave out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import takewhile
 
-from greenlane.core.blame.facts import Outcome
+from greenlane.core.blame.examine import SAMPLE
+from greenlane.core.blame.facts import Observed, Outcome
 from greenlane.core.blame.lab import picks_of
 from greenlane.core.options import Carried, TestKey
 
@@ -23,6 +25,8 @@ def carry(
     unsure = {key[:2] for key in outcome.tests if key.step in whole or key.invocation in reports}
     unsure |= outcome.unexplained
     done = {key: test for key, test in outcome.tests.items() if key not in again and key[:2] not in unsure}
+    if any(pick.step in whole for pick in earlier.done):
+        return Carried(owed=[key for key in blocking if key.id])
     before = [
         TestKey(pick.step or 0, pick.invocation or "", test) for pick in earlier.done for test in pick.tests
     ]
@@ -34,3 +38,17 @@ def carry(
         skipped=earlier.skipped + skipped,
         owed=list(dict.fromkeys(key for key in (*unseen, *blocking) if key.id)),
     )
+
+
+def unjudged(rounds: Iterable[Observed]) -> list[TestKey]:
+    """The failures of a lost attempt that the machine does not account for. One pass elsewhere must not hide them."""
+    found = [
+        TestKey(step.index, process.key, test.id)
+        for observed in rounds
+        for step in observed.steps
+        if not (observed.trouble and step.exit_code)
+        for process in step.processes
+        for test in takewhile(lambda test: not (test.cause and test.cause.machine), process.failures)
+        if not test.known_flaky
+    ]
+    return list(dict.fromkeys(found))[:SAMPLE]

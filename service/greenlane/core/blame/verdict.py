@@ -68,6 +68,8 @@ def _verdict(
         "order": "Passes alone but fails after its neighbours",
         "intermittent": f"Failed {suspect.fails} of {suspect.runs} repeats",
     }[suspect.standing]
+    if suspect.cold:
+        here = "Fails in every fresh checkout, though not once it has run there"
     if ask_base is None:
         if suspect.standing == "intermittent":
             return Verdict("flaky", f"{here} on the base branch.", False)

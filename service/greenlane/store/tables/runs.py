@@ -70,7 +70,7 @@ class Tree(Base):
     retired: Mapped[bool] = mapped_column(default=False)
     """Its results no longer count."""
     waiver: Mapped[dict[str, Any] | None]
-    """Set by `skip` (kind, by, reason) or `reuse-pipeline` (kind, by, sha). It covers jobs up to `last_job`."""
+    """Set by `skip` (kind, by, reason) or `reuse-pipeline` (kind, by, sha). It covers runs up to `last_run`."""
     created_at: Mapped[float]
 
     repo: Mapped[Repo] = relationship()
