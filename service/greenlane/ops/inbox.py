@@ -27,8 +27,8 @@ def work(ctx: Context, repo_id: int) -> float | None:
     with ctx.db.read() as db:
         deliveries = db.scalars(pending.order_by(Delivery.id).limit(BATCH)).all()
     events = [(delivery, EVENTS.validate_python(delivery.event)) for delivery in deliveries]
-    fresh = [event for delivery, event in events if isinstance(event, Pushed) and not delivery.tries]
-    branches.read_ahead(ctx, repo, fresh)
+    if not any(delivery.tries for delivery in deliveries):  # A forge in trouble is not asked twice.
+        branches.read_ahead(ctx, repo, [event for _, event in events if isinstance(event, Pushed)])
     held_up: set[int | None] = set()
     uneventful: list[int] = []
     for delivery, event in events:
