@@ -29,7 +29,9 @@ def outcomes(
     probe_rounds: Sequence[tuple[blame.Trial, blame.Observed]],
 ) -> dict[TestKey, str]:
     """`flaky` is kept for what was shown to be, since it lets the next failure off after one retry."""
-    found = {key: "passed" if test.passed else test.outcome for key, test in outcome.tests.items()}
+    found: dict[TestKey, str] = {
+        key: "passed" if test.passed else test.outcome for key, test in outcome.tests.items()
+    }
     for suspect, verdict in zip(outcome.suspects, verdicts, strict=True):
         if suspect.key in found:
             cleared = "passed" if suspect.standing in ("runner-flake", "follow-on") else "failed"
@@ -125,7 +127,7 @@ def known_flaky(db: Session, job: Job) -> set[tuple[TestKey, str]]:
     # An outsider's code could flake on purpose, to have a later failure let off.
     tests = tests.join(Job, Job.id == Failure.job_id).join(Tree, Tree.id == Job.tree_id).where(Tree.trusted)
     tests = tests.where(Test.repo_id == job.tree.repo_id, Test.job_group == job.spec.group, Test.flakes > 0)
-    return {(TestKey(*key), signature) for *key, signature in db.execute(tests)}
+    return {(TestKey(step, name, test), signature) for step, name, test, signature in db.execute(tests)}
 
 
 def durations(db: Session, tree: Tree, group: str) -> dict[str, float]:

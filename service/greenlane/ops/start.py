@@ -30,7 +30,8 @@ class Request:
 
 def planned(db: Session, tree: Tree, pipeline: Pipeline, plan: Plan, asked: Request, now: float) -> Run:
     """`/bot run` and `/te-ci`."""
-    command, names = plan.command, plan.jobs
+    command = plan.command
+    names: Sequence[str] = plan.jobs
     options = dict.fromkeys(names, JobOptions(verbose=command.detailed_log))
     anew: set[str] = set()
     if plan.debug_job:

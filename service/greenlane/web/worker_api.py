@@ -26,7 +26,12 @@ Handler = Callable[[Request], Awaitable[Response]]
 MAX_POLL_BYTES = 2**20
 _CHUNK = 2**20
 _BYTES = "application/octet-stream"
-_STATUS = {StaleLease: 409, transfers.OverLimit: 413, Refused: 422, Unavailable: 503}
+_STATUS: dict[type[Exception], int] = {
+    StaleLease: 409,
+    transfers.OverLimit: 413,
+    Refused: 422,
+    Unavailable: 503,
+}
 
 
 def mount(app: FastAPI, ctx: Context, polls: LongPolls) -> None:

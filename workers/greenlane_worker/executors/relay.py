@@ -54,11 +54,11 @@ def main(folder: Path) -> None:
                     supervisor.stdin.write(os.fsencode(order) + b"\n")
                     step = taken if order else step
                 taken += 1
-            ready = select.select([pipe, supervisor.stdout], [], [], 0.1)[0]
+            ready = select.select([pipe, supervisor.stdout.fileno()], [], [], 0.1)[0]
             with suppress(BlockingIOError):
                 output.write(os.read(pipe, 2**20))
                 output.flush()
-            if supervisor.stdout in ready:
+            if supervisor.stdout.fileno() in ready:
                 answer = supervisor.stdout.readline().decode().strip()
                 if not answer:
                     return

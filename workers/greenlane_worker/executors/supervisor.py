@@ -71,7 +71,7 @@ def answer(text: str) -> None:
 def spawn(script: bytes) -> int:
     nowhere = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
     return os.posix_spawnp(
-        "bash", ["bash", script], os.environ, file_actions=nowhere, setsid=True, setsigdef=IGNORED
+        "bash", [b"bash", script], os.environ, file_actions=nowhere, setsid=True, setsigdef=IGNORED
     )
 
 

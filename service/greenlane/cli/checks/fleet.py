@@ -11,12 +11,12 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from greenlane.cli.checks.outcome import Outcome, ok, problem, warning
-from greenlane.cli.operator import open_database
 from greenlane.core.pipeline import Pipeline
 from greenlane.core.placement import Machine, Needs
 from greenlane.core.waiting import why_never
 from greenlane.settings import RepoSettings, Settings
 from greenlane.store import fleet, schema
+from greenlane.store.database import open_database
 from greenlane.store.tables import Chore, Worker
 
 OVERDUE_SECONDS = 300

@@ -57,7 +57,7 @@ def check_broker(settings: Settings) -> Iterator[Outcome]:
         yield ok("broker", "none is needed, as background work runs in the service's threads")
         return
     try:
-        from kombu import Connection
+        from kombu.connection import Connection
 
         limits = {"socket_timeout": SECONDS, "socket_connect_timeout": SECONDS}
         url = settings.broker_url.get_secret_value()
