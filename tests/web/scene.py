@@ -5,6 +5,7 @@ import io
 import itertools
 import random
 from types import SimpleNamespace
+from uuid import uuid4
 
 from greenlane.core.pipeline import JobSpec
 from greenlane.ops import queue
@@ -91,7 +92,7 @@ class Writer:
             tree=tree,
             state=state,
             finished_at=ended,
-            source=head,
+            source=uuid4().hex,
             actor="maintainer",
             fail_fast=False,
             **both,
