@@ -77,7 +77,7 @@ _pickle.UnpicklingError: Weights only load failed.
  WeightsUnpickler error: Unsupported global: GLOBAL checkpoints.DelayedScaling was not an allowed global by default.
 ```
 
-`torch.load`refuses pickled objects, which can run code. Allow the class with \\`torch.serialization.safe_globals(\\[...\\])\\`, or save plain tensors. If you trust the file, set `TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1`in the \\`env\\` of that one step; it reaches only calls that do not pass `weights_only`.
+`torch.load` refuses pickled objects, which can run code. Allow the class with `torch.serialization.safe_globals([...])`, or save plain tensors. If you trust the file, set `TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1` in the `env` of that one step; it reaches only calls that do not pass `weights_only`.
 
 At `checkpoints.py:9`. Try `pytest 'test_resume.py::test_resume[fp16]'`. [Log]
 

@@ -16,6 +16,7 @@ class Brief:
     budget: float
     """Seconds of this job's GPUs that experiments may take."""
     has_outputs: bool = False
+    trusted: bool = True
     tolerates_base: bool = False
     options: JobOptions = field(default_factory=JobOptions)
 

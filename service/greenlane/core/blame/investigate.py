@@ -33,7 +33,8 @@ def investigate(lab: Lab) -> Script[bool]:
                 return False
         start = steps[-1].index + 1
     yield from _repeat_the_lucky(lab)
-    yield from _replay_in_a_fresh_checkout(lab)
+    if lab.brief.trusted:  # A worker does not run git where a stranger's code has been.
+        yield from _replay_in_a_fresh_checkout(lab)
     _check_owed(lab)
     return True
 
