@@ -1,12 +1,13 @@
 """Times the fused kernels beside cuDNN, FlashAttention-2 and FlexAttention, and prints Markdown tables.
 
-    python benchmarks/attention.py [dense] [window] [fp8] [decode] [skip] [memory]
+    python benchmarks/attention.py [dense] [window] [fp8] [decode] [skip] [memory] [host]
 
 Contenders take turns, so that all meet the same clocks and temperature. Needs a GPU.
 """
 
 import argparse
 import statistics
+import timeit
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -15,13 +16,15 @@ import torch
 import triton
 from torch import Tensor
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-from triton.testing import do_bench
 
-from greenlane_kernels import Fp8Attention, attention
+from greenlane_kernels import Fp8Attention, attention, hopper
+from greenlane_kernels.geometry import band_of
+from greenlane_kernels.hopper.quantize import quantize
 
 TOKENS, WIDTH = 16384, 2048
 DENSE = [(128, 4096, False), (128, 4096, True), (128, 16384, True), (64, 4096, True)]
-ROUNDS = 3
+ROUNDS, CALLS = 5, 30
+HEAD_START_CYCLES = 60_000_000
 
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -34,12 +37,24 @@ def inputs(dim: int, length: int) -> list[Tensor]:
     return [random(TOKENS // length, WIDTH // dim, length, dim) for _ in range(3)]
 
 
+def device_time(call: Callable[[], Any]) -> float:
+    """The median milliseconds on the GPU, with the L2 cache emptied before each call."""
+    flush = torch.empty(2**28, dtype=torch.int8, device="cuda")
+    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(CALLS)]
+    call()
+    # The GPU is held back while Python queues the calls, so that it never waits inside one. See `host`.
+    torch.cuda._sleep(HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
+    for start, end in spans:
+        flush.zero_()
+        start.record()
+        call()
+        end.record()
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in spans)
+
+
 def milliseconds(work: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
-    """Medians, with the L2 cache emptied before each call."""
-    rounds = [
-        {name: do_bench(call, 10, 50, return_mode="median") for name, call in work.items()}
-        for _ in range(ROUNDS)
-    ]
+    rounds = [{name: device_time(call) for name, call in work.items()} for _ in range(ROUNDS)]
     return {name: statistics.median(times[name] for times in rounds) for name in work}
 
 
@@ -134,30 +149,23 @@ def window() -> None:
 
 
 def fp8() -> None:
-    heading("dim, length (forward TFLOP/s)", "FP8, with casts and amax", "bf16", "FP8 ÷ bf16")
+    heading("dim, length (forward TFLOP/s)", "bf16", "FP8 kernel", "`Fp8Attention`", "each ÷ bf16")
     for dim, length, causal in DENSE:
-        tensors = inputs(dim, length)
+        q, k, v = inputs(dim, length)
+        module = Fp8Attention(causal=causal).cuda()
+        module(q, k, v)
+        descales, band = module.descales(), band_of(length, length, causal, None)
+        narrow = quantize(q, k, v, descales)[:3]
         times = milliseconds(
             {
-                "fp8": partial(Fp8Attention(causal=causal).cuda(), *tensors),
-                "bf16": partial(attention, *tensors, causal=causal, backend="fused"),
+                "bf16": partial(attention, q, k, v, causal=causal, backend="fused"),
+                "kernel": partial(hopper.forward, *narrow, None, band, dim**-0.5, None, descales, q.dtype),
+                "module": partial(module, q, k, v),
             }
         )
         work = 4 * TOKENS * WIDTH * length / (2 if causal else 1) / 1e9
-        row(
-            label(dim, length, causal),
-            *(f"{work / t:.0f}" for t in times.values()),
-            f"{times['bf16'] / times['fp8']:.2f}",
-        )
-
-
-def replayed(call: Callable[[], Any]) -> Callable[[], None]:
-    """As a CUDA graph, which is how decoding is served: Python takes longer than a short cache does."""
-    call()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return graph.replay
+        ratios = slashed((times["bf16"] / times[name] for name in ("kernel", "module")), 2)
+        row(label(dim, length, causal), *(f"{work / each:.0f}" for each in times.values()), ratios)
 
 
 def decode() -> None:
@@ -170,7 +178,7 @@ def decode() -> None:
         (1, 32, 8, 32768),
     ]:
         q, k, v = random(batch, heads, 1, 128), *(random(batch, kv_heads, length, 128) for _ in range(2))
-        work = {name: replayed(partial(attention, q, k, v, backend=name)) for name in ("fused", "flash")}
+        work = {name: partial(attention, q, k, v, backend=name) for name in ("fused", "flash")}
         times = milliseconds({**work, "copy": partial(target.copy_, source)})
         rates = [2 * (source if name == "copy" else k).nbytes / time / 1e6 for name, time in times.items()]
         row(
@@ -206,8 +214,20 @@ def memory() -> None:
         row(str(length), *(f"{peak:.0f}" for peak in peaks), f"{peaks[0] / peaks[1]:.2f}")
 
 
+def host() -> None:
+    heading("back end", "µs of Python a call, forward / backward")
+    leaves = [random(1, 2, 256, 128).requires_grad_() for _ in range(3)]
+    for backend in ("fused", "cudnn"):
+        forward = partial(attention, *leaves, backend=backend)
+        backward = partial(torch.autograd.grad, forward(), leaves, leaves[0], retain_graph=True)
+        seconds = (
+            statistics.median(timeit.repeat(call, number=1, repeat=200)) for call in (forward, backward)
+        )
+        row(backend, slashed(each * 1e6 for each in seconds))
+
+
 def main() -> None:
-    tables = {table.__name__: table for table in (dense, window, fp8, decode, skip, memory)}
+    tables = {table.__name__: table for table in (dense, window, fp8, decode, skip, memory, host)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -64,7 +64,9 @@ def gradients(ctx: Any, d_out: Tensor, _d_lse: Tensor | None) -> tuple[Tensor | 
         raise ValueError("skip_softmax_threshold is for inference and has no gradient")
     q, k, v, offset, out, lse = ctx.saved_tensors
     dq, dk, dv, delta = attention_backward(d_out, q, k, v, out, lse, ctx.causal, ctx.window, ctx.scale)
-    d_offset = None if offset is None else fused.offset_gradient(offset, lse, delta)
+    d_offset = None
+    if offset is not None and ctx.needs_input_grad[3]:
+        d_offset = fused.offset_gradient(offset, lse, delta)
     return dq, dk, dv, d_offset, None, None, None, None
 
 

@@ -20,7 +20,7 @@ def in_fp8(x):
 
 @pytest.mark.parametrize(
     ("dim", "q_len", "k_len", "options"),
-    [(128, 300, 300, {}), (128, 333, 200, {"causal": True}), (64, 130, 401, {"window": (90, 7)})],
+    [(128, 1030, 1100, {}), (128, 333, 200, {"causal": True}), (64, 130, 401, {"window": (90, 7)})],
 )
 def test_error_is_at_most_twice_that_of_rounding_the_inputs(dim, q_len, k_len, options):
     q, k, v = inputs(q_len, k_len, dim=dim, heads=4, kv_heads=2)

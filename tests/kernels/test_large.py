@@ -1,5 +1,6 @@
 """Sizes that only a GPU can do: many tiles for each multiprocessor, and offsets past 2^31."""
 
+import gc
 from functools import partial
 
 import pytest
@@ -49,6 +50,7 @@ def test_past_two_to_the_31_elements(q_len):
 def test_memory_grows_linearly(record_property):
     def peak(length):
         tensors = [torch.randn(1, 4, length, 128, device="cuda", dtype=torch.bfloat16) for _ in range(3)]
+        gc.collect()
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         results(fused, tensors, tensors[0], causal=True)

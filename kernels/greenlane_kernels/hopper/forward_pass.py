@@ -35,10 +35,10 @@ def forward(
     """With `descales`, the inputs are FP8 as `quantize` lays them out."""
     batch, heads, q_len, dim = q.shape
     k_len, group = k.shape[2], heads // k.shape[1]
-    # Small heads leave registers for a third warpgroup to hide the softmax behind.
+    # With small heads or FP8 the softmax outlasts the products, and a third warpgroup hides more of it.
     # Its taller tile wastes work along the band's edges, so the band must be wide.
     wide = min(q_len, k_len, band.high - band.low) >= 1024
-    warpgroups = 3 if dim == 64 and wide and not skip_softmax_threshold else 2
+    warpgroups = 3 if dim * k.element_size() <= 128 and wide and not skip_softmax_threshold else 2
     out = q.new_empty(q.shape, dtype=out_dtype)
     lse = q.new_empty(q.shape[:3], dtype=torch.float32)
     tiles = batch * heads * triton.cdiv(q_len, warpgroups * ROWS.value)
@@ -88,8 +88,8 @@ def _forward(
     if log2_threshold is not None:
         gl.warp_specialize(
             [
-                (forward_rows.attend_skipping, (problem, shared, results, log2_threshold, 0)),
-                (forward_rows.attend_skipping, (problem, shared, results, log2_threshold, 1)),
+                (forward_rows.attend_in_order, (problem, shared, results, log2_threshold, 0)),
+                (forward_rows.attend_in_order, (problem, shared, results, log2_threshold, 1)),
                 (_load, (problem, shared, q, k, v, counter, section)),
             ],
             [4, 1],
@@ -98,8 +98,8 @@ def _forward(
     elif WARPGROUPS == 2:
         gl.warp_specialize(
             [
-                (forward_rows.attend, (problem, shared, results, 0)),
-                (forward_rows.attend, (problem, shared, results, 1)),
+                (forward_rows.attend_overlapped, (problem, shared, results, 0)),
+                (forward_rows.attend_overlapped, (problem, shared, results, 1)),
                 (_load, (problem, shared, q, k, v, counter, section)),
             ],
             [4, 1],
@@ -108,9 +108,9 @@ def _forward(
     else:
         gl.warp_specialize(
             [
-                (forward_rows.attend, (problem, shared, results, 0)),
-                (forward_rows.attend, (problem, shared, results, 1)),
-                (forward_rows.attend, (problem, shared, results, 2)),
+                (forward_rows.attend_in_order, (problem, shared, results, None, 0)),
+                (forward_rows.attend_in_order, (problem, shared, results, None, 1)),
+                (forward_rows.attend_in_order, (problem, shared, results, None, 2)),
                 (_load, (problem, shared, q, k, v, counter, section)),
             ],
             [4, 4, 1],

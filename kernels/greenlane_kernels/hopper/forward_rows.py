@@ -49,7 +49,7 @@ class Shared(NamedTuple):
 
 
 @gluon.jit
-def attend(problem: Problem, shared: Shared, results: Results, ME: gl.constexpr) -> None:
+def attend_overlapped(problem: Problem, shared: Shared, results: Results, ME: gl.constexpr) -> None:
     """Starts each block's logits together with the weighted sum of the block before, even across tiles."""
     DIM: gl.constexpr = shared.k.shape[2]
     dtype: gl.constexpr = shared.k.dtype
@@ -61,7 +61,7 @@ def attend(problem: Problem, shared: Shared, results: Results, ME: gl.constexpr)
     logits = _start_logits(shared, _queries(shared, turn, ME), parts.wait_full(shared.k_pipe, step))
     logits = warpgroup_mma_wait(0, deps=[logits])
     parts.release(shared.k_pipe, step)
-    weights, peak = _softmax(problem, logits, no_peak, first + ME * ROWS, begin, dtype)
+    weights, peak = _softmax(problem, _masked(problem, logits, first + ME * ROWS, begin), no_peak, dtype)
     total = gl.sum(weights, 1)
     weights = _packed_operand(weights, DIM, dtype)
 
@@ -69,9 +69,7 @@ def attend(problem: Problem, shared: Shared, results: Results, ME: gl.constexpr)
         row = first + ME * ROWS
         offset = _offset(results, head)
         acc = gl.zeros([ROWS, DIM], gl.float32, parts.product_layout(DIM, dtype))
-        q = _queries(shared, turn, ME)
-        if shared.out.shape[0] == 2:  # Three warpgroups have no registers to spare for the queries.
-            q = q.load(parts.operand_layout(KEYS, dtype))
+        q = _queries(shared, turn, ME).load(parts.operand_layout(KEYS, dtype))
         for block in range(begin + 1, end):
             step += 1
             weights, acc, new_peak, added = _step(problem, shared, q, weights, acc, peak, row, block, step)
@@ -99,14 +97,12 @@ def _step(
     """Adds the last block's values to `acc` while it finds this block's weights, peak and total."""
     dtype: gl.constexpr = shared.v.dtype
     slot = parts.wait_full(shared.k_pipe, step)
-    values = shared.v.index(parts.wait_full(shared.v_pipe, step - 1))
-    if dtype.is_fp8():
-        values = values.permute((1, 0))
+    values = _values(shared, step - 1)
     logits = _start_logits(shared, q, slot)
     acc = warpgroup_mma(parts.unpacked(last_weights, dtype), values, acc, is_async=True)
     logits = warpgroup_mma_wait(1, deps=[logits])
     parts.release(shared.k_pipe, step)
-    weights, peak = _softmax(problem, logits, peak, row, block, dtype)
+    weights, peak = _softmax(problem, _masked(problem, logits, row, block), peak, dtype)
     total = gl.sum(weights, 1)
     # This wait passes at once. Its loop keeps the assembler from moving the next one above the softmax.
     parts.wait_full(shared.v_pipe, step - 1)
@@ -116,10 +112,10 @@ def _step(
 
 
 @gluon.jit
-def attend_skipping(
+def attend_in_order(
     problem: Problem, shared: Shared, results: Results, log2_threshold: gl.tensor, ME: gl.constexpr
 ) -> None:
-    """One block at a time, since a product that may be skipped cannot be started early."""
+    """One block at a time: this needs fewer registers, and can skip a block once it has seen the logits."""
     DIM: gl.constexpr = shared.k.shape[2]
     dtype: gl.constexpr = shared.k.dtype
     row_layout: gl.constexpr = gl.SliceLayout(1, parts.product_layout(KEYS, dtype))
@@ -128,37 +124,56 @@ def attend_skipping(
     batch, head, first = _next_tile(shared, turn)
     while batch >= 0:
         row = first + ME * ROWS
-        offset = _offset(results, head)
-        valid = row + gl.arange(0, ROWS, row_layout) < problem.q_len
-        q = _queries(shared, turn, ME).load(parts.operand_layout(KEYS, dtype))
         peak = gl.full([ROWS], LOWEST, gl.float32, row_layout)
         total = gl.zeros([ROWS], gl.float32, row_layout)
         acc = gl.zeros([ROWS, DIM], gl.float32, parts.product_layout(DIM, dtype))
         begin, end = key_blocks(problem, shared, first)
         for block in range(begin, end):
-            logits = _start_logits(shared, q, parts.wait_full(shared.k_pipe, step))
+            logits = _start_logits(shared, _queries(shared, turn, ME), parts.wait_full(shared.k_pipe, step))
             logits = warpgroup_mma_wait(0, deps=[logits])
             parts.release(shared.k_pipe, step)
             logits = _masked(problem, logits, row, block)
-            block_peak = gl.max(logits, 1) * problem.scale
-            matters = gl.max((valid & ~(block_peak - peak < log2_threshold)).to(gl.int32), 0)
-            values = shared.v.index(parts.wait_full(shared.v_pipe, step))
-            if matters > 0:
-                new_peak = gl.maximum(peak, block_peak)
-                weights = gl.exp2(logits * problem.scale - new_peak[:, None])
-                shrink = gl.exp2(peak - new_peak)
-                peak, total = new_peak, total * shrink + gl.sum(weights, 1)
-                operand = gl.convert_layout(weights.to(dtype), parts.operand_layout(DIM, dtype))
-                acc = warpgroup_mma(operand, values, _scale_rows(acc, shrink))
+            if log2_threshold is None:
+                acc, peak, total = _add_block(problem, shared, logits, acc, peak, total, step)
+            else:
+                valid = row + gl.arange(0, ROWS, row_layout) < problem.q_len
+                negligible = gl.max(logits, 1) * problem.scale - peak < log2_threshold
+                if gl.max((valid & ~negligible).to(gl.int32), 0) > 0:
+                    acc, peak, total = _add_block(problem, shared, logits, acc, peak, total, step)
+                else:
+                    parts.wait_full(shared.v_pipe, step)
             parts.release(shared.v_pipe, step)
             step += 1
         parts.release(shared.q_pipe, turn)
-        _finish(problem, shared, results, acc, peak, total, offset, batch, head, row, ME)
+        _finish(problem, shared, results, acc, peak, total, _offset(results, head), batch, head, row, ME)
         turn += 1
         batch, head, first = _next_tile(shared, turn)
     # The spare tile's keys must have landed before the program ends.
     parts.wait_full(shared.k_pipe, step)
     tma.store_wait(0)
+
+
+@gluon.jit
+def _add_block(
+    problem: Problem, shared: Shared, logits: gl.tensor, acc: gl.tensor, peak: gl.tensor, total: gl.tensor,
+    step: gl.tensor,
+) -> tuple[gl.tensor, gl.tensor, gl.tensor]:  # fmt: skip
+    dtype: gl.constexpr = shared.v.dtype
+    weights, new_peak = _softmax(problem, logits, peak, dtype)
+    shrink = gl.exp2(peak - new_peak)
+    total = total * shrink + gl.sum(weights, 1)
+    acc = _scale_rows(acc, shrink)
+    operand = parts.unpacked(_packed_operand(weights, acc.shape[1], dtype), dtype)
+    acc = warpgroup_mma(operand, _values(shared, step), acc, is_async=True)
+    return warpgroup_mma_wait(0, deps=[acc]), new_peak, total
+
+
+@gluon.jit
+def _values(shared: Shared, step: gl.tensor) -> gl.shared_memory_descriptor:
+    values = shared.v.index(parts.wait_full(shared.v_pipe, step))
+    if shared.v.dtype.is_fp8():
+        values = values.permute((1, 0))
+    return values
 
 
 @gluon.jit
@@ -212,15 +227,9 @@ def _masked(problem: Problem, logits: gl.tensor, row: gl.tensor, block: gl.tenso
 
 @gluon.jit
 def _softmax(
-    problem: Problem,
-    logits: gl.tensor,
-    peak: gl.tensor,
-    row: gl.tensor,
-    block: gl.tensor,
-    dtype: gl.constexpr,
+    problem: Problem, logits: gl.tensor, peak: gl.tensor, dtype: gl.constexpr
 ) -> tuple[gl.tensor, gl.tensor]:
     """A block's weights, relative to the new peak, which is returned too."""
-    logits = _masked(problem, logits, row, block)
     block_peak = gl.max(logits, 1) * problem.scale
     if dtype.is_fp8():
         block_peak -= FP8_HEADROOM

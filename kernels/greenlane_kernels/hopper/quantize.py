@@ -17,6 +17,12 @@ def fp8_forward(
     q: Tensor, k: Tensor, v: Tensor, softmax_offset: Tensor | None, band: Band, scale: float, descales: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output, `lse`, and the amax of q, k and v. Each is divided by its entry of `descales`."""
+    q8, k8, v8, amax = quantize(q, k, v, descales)
+    offset = None if softmax_offset is None else softmax_offset.contiguous()
+    return *forward(q8, k8, v8, offset, band, scale, descales=descales, out_dtype=q.dtype), amax
+
+
+def quantize(q: Tensor, k: Tensor, v: Tensor, descales: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     amax = torch.zeros_like(descales)
     batch, kv_heads, k_len, dim = k.shape
     q8, k8 = (x.new_empty(x.shape, dtype=torch.float8_e4m3fn) for x in (q, k))
@@ -29,8 +35,7 @@ def fp8_forward(
             strided(source if source.stride(3) == 1 else source.contiguous()), target, descales, amax,
             index, heads, length, DIM=dim, TRANSPOSE=target is v8, num_warps=8,
         )  # fmt: skip
-    offset = None if softmax_offset is None else softmax_offset.contiguous()
-    return *forward(q8, k8, v8, offset, band, scale, descales=descales, out_dtype=q.dtype), amax
+    return q8, k8, v8, amax
 
 
 @triton.jit(do_not_specialize=["index", "heads", "length"])
