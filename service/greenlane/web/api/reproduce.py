@@ -1,11 +1,15 @@
 """How to run a job on one's own machine."""
 
+import re
 import shlex
 
 from greenlane.core.selection import stage_list_command
 from greenlane.protocol import Step
 from greenlane.store.tables import Job
 from greenlane.web.api.models import Model, Problem
+
+_FOLDERS = 'export GREENLANE_WORKSPACE="$PWD" GREENLANE_REPORTS="$(mktemp -d)" GREENLANE_TMP="$(mktemp -d)"'
+_REFERENCE = re.compile(r"(\$\$|\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\})", re.ASCII)
 
 
 class Recipe(Model):
@@ -31,7 +35,7 @@ def recipe(job: Job, problems: list[Problem]) -> Recipe:
     if tree.repo.forge != "local":
         checkout.insert(0, f"git fetch origin {tree.head_sha}" + f" {tree.base_sha}" * merges)
     base = tree.base_sha if tree.kind == "pull" else "HEAD"
-    by_hand = ['export GREENLANE_REPORTS="$(mktemp -d)"', *_exports(spec.env), *map(_step, spec.steps)]
+    by_hand = [f"{_FOLDERS} GREENLANE_GPU_COUNT={spec.gpus.count if spec.gpus else 0}", *_exports(spec.env), *map(_step, spec.steps)]
     # Other runners' names are not node ids, and a stranger's name must not become an option.
     tests = [each.first.node_id or "" for each in problems if each.blocks]
     tests = [test for test in tests if ".py::" in test and test.isprintable() and test[0] not in "-@"]
@@ -45,7 +49,13 @@ def recipe(job: Job, problems: list[Problem]) -> Recipe:
 
 
 def _exports(env: dict[str, str]) -> list[str]:
-    return [f"export {shlex.quote(name)}={shlex.quote(value)}" for name, value in env.items()]
+    return [f"export {shlex.quote(name)}={_value(value)}" for name, value in env.items()]
+
+
+def _value(text: str) -> str:
+    """As on a worker: `$NAME` is a variable, `$$` is a dollar, and all else is text."""
+    parts = [part for part in _REFERENCE.split(text) if part]
+    return "".join("'$'" if part == "$$" else f'"{part}"' if _REFERENCE.fullmatch(part) else shlex.quote(part) for part in parts)
 
 
 def _step(step: Step) -> str:
