@@ -58,7 +58,9 @@ def test_a_refused_checkpoint_is_one_finding_and_an_opt_in_for_one_step_mends_it
     files = {".greenlane.yml": MATRIX % "", "checkpoints.py": CHECKPOINTS, "test_resume.py": CHECKPOINT_TESTS}
     with Stack(tmp_path, github, files, repo=NO_POST_MERGE) as ci:
         pr = ci.repo.open_pull({"checkpoints.py": CHECKPOINTS.replace("= None", "= DelayedScaling()")})
-        assert tidy(ci.ask(pr, "/bot run --disable-fail-fast")) == snapshot("""\
+        report = ci.ask(pr, "/bot run --disable-fail-fast")
+        old, new = "`checkpoint flash=2.10`", "`checkpoint flash=3.0.0b1`"  # Either may be judged first.
+        assert tidy(report.replace(f"{new}, {old}", f"{old}, {new}")) == snapshot("""\
 ### ❌ [Run #1] failed
 
 `/bot run --disable-fail-fast` on <sha>, merged into `main` at <sha>, in <time>.
