@@ -40,7 +40,8 @@ def inputs(dim: int, length: int) -> list[Tensor]:
 def device_time(call: Callable[[], Any]) -> float:
     """The median milliseconds on the GPU, with the L2 cache emptied before each call."""
     flush = torch.empty(2**28, dtype=torch.int8, device="cuda")
-    spans = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(CALLS)]
+    event = partial(torch.cuda.Event, enable_timing=True)
+    spans = [(event(), event()) for _ in range(CALLS)]
     call()
     # The GPU is held back while Python queues the calls, so that it never waits inside one. See `host`.
     torch.cuda._sleep(HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
@@ -50,7 +51,7 @@ def device_time(call: Callable[[], Any]) -> float:
         call()
         end.record()
     torch.cuda.synchronize()
-    return statistics.median(start.elapsed_time(end) for start, end in spans)
+    return statistics.median(float(start.elapsed_time(end)) for start, end in spans)
 
 
 def milliseconds(work: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
@@ -122,7 +123,7 @@ def dense() -> None:
         named = {
             name: partial(attention, causal=causal, backend=name) for name in ("fused", "cudnn", "flash")
         }
-        contenders = {**named, "flex": flex(length, length if causal else None)}
+        contenders: dict[str, Attend] = {**named, "flex": flex(length, length if causal else None)}
         rates = both_ways(contenders, inputs(dim, length), length**2 / (2 if causal else 1))
         ratios.append([ours / theirs for ours, theirs in zip(rates["fused"], rates["cudnn"], strict=True)])
         cells = (slashed(rates[name]) for name in ("fused", "cudnn", "flex", "flash"))
