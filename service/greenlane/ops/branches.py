@@ -1,7 +1,6 @@
 """Runs that belong to no pull request: pushes to the base branch, schedules, and the merge queue."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from sqlalchemy import bindparam, select
@@ -11,7 +10,6 @@ from greenlane.core import selection
 from greenlane.core.cron import last_due
 from greenlane.core.pipeline import FILE_NAME, Pipeline, PipelineError
 from greenlane.forge.events import MergeGroup, Pushed
-from greenlane.forge.interface import Refused, Unavailable
 from greenlane.ops import progress, start, trees
 from greenlane.ops.context import Context, Repository
 from greenlane.ops.intake import finishing
@@ -21,41 +19,44 @@ SCHEDULE_PERIOD = 300
 SCHEDULE_LATENESS = 3 * 3600
 """A time that was missed by more than this is left out, so that a nightly does not start at noon."""
 
+_STARTS_AT_ONCE = 10
+"""No other transaction writes meanwhile."""
 _BY_SOURCE = select(Run.id).where(Run.source == bindparam("source"))
 
 
-def read_ahead(ctx: Context, repo: Repository, pushes: Sequence[Pushed]) -> None:
-    """One fetch for a burst of pushes. If it fails, each fetches for itself, and learns why."""
-    if len(pushes) > 1:
-        with suppress(Refused, Unavailable, OSError):
-            if shas := [push.sha for push in _watched(ctx, repo, pushes)]:
-                trees.read_ahead(repo.mirror, shas)
-
-
-def _watched(ctx: Context, repo: Repository, pushes: Sequence[Pushed]) -> list[Pushed]:
+def pushed(ctx: Context, repo: Repository, pushes: Sequence[tuple[Delivery, Pushed]]) -> None:
+    """A burst of pushes shares one fetch, and a few transactions."""
     patterns = repo.settings.branches or [default_branch(ctx, repo)]
-    return [push for push in pushes if any(fnmatchcase(push.branch, pattern) for pattern in patterns)]
-
-
-def pushed(ctx: Context, repo: Repository, delivery: Delivery, push: Pushed) -> None:
-    if not _watched(ctx, repo, [push]):
+    watched = [each for each in pushes if any(fnmatchcase(each[1].branch, name) for name in patterns)]
+    if not watched:
         return
-    repo.mirror.fetch(push.sha)
+    trees.fetch_pipelines(repo.mirror, [push.sha for _, push in watched])
+    starts = [(delivery, begin) for delivery, push in watched if (begin := _read_push(repo, push))]
+    for first in range(0, len(starts), _STARTS_AT_ONCE):
+        some = starts[first : first + _STARTS_AT_ONCE]
+        with finishing(ctx, *(delivery for delivery, _ in some)) as db:
+            for _, begin in some:
+                begin(db, ctx.now())
+
+
+def _read_push(repo: Repository, push: Pushed) -> Callable[[Session, float], None] | None:
+    """Does the git work, and gives what is left for a transaction. None if the push starts nothing."""
     pipeline, error = None, None
     try:
         pipeline = trees.pipeline_at(repo.mirror, push.sha)
     except PipelineError as mistake:
         error = str(mistake)
     names = selection.post_merge(pipeline) if pipeline else ()
-    if not names and not error:
-        return
     source = f"{repo.id}:push:{push.branch}:{push.sha}"
     asked = start.Request(
         "push", source, f"push to {push.branch}", push.author, title=push.title, priority=-1
     )
-    with finishing(ctx, delivery) as db:
-        tree = trees.of_branch(db, repo.id, push.branch, push.sha, pipeline, ctx.now())
-        _start(db, tree, pipeline, names, asked, error, ctx.now())
+
+    def begin(db: Session, now: float) -> None:
+        tree = trees.of_branch(db, repo.id, push.branch, push.sha, pipeline, now)
+        _start(db, tree, pipeline, names, asked, error, now)
+
+    return begin if names or error else None
 
 
 def merge_group(ctx: Context, repo: Repository, delivery: Delivery, group: MergeGroup) -> None:

@@ -28,10 +28,10 @@ def work(ctx: Context, repo_id: int) -> float | None:
         deliveries = db.scalars(pending.order_by(Delivery.id).limit(BATCH)).all()
     events = [(delivery, EVENTS.validate_python(delivery.event)) for delivery in deliveries]
     if not any(delivery.tries for delivery in deliveries):  # A forge in trouble is not asked twice.
-        branches.read_ahead(ctx, repo, [event for _, event in events if isinstance(event, Pushed)])
+        _take_burst(ctx, repo, events)
     held_up: set[int | None] = set()
     uneventful: list[int] = []
-    for delivery, event in events:
+    for delivery, event in [each for each in events if not each[0].done]:
         # A pull request's commands keep their order, but one that is stuck holds up no other.
         pull = getattr(event, "pull", None)
         if delivery.retry_at > ctx.now() or pull in held_up or not _try(ctx, repo, delivery, event):
@@ -46,6 +46,20 @@ def work(ctx: Context, repo_id: int) -> float | None:
     with ctx.db.read() as db:
         waiting = select(func.min(Delivery.retry_at)).where(Delivery.repo_id == repo_id, ~Delivery.done)
         return max(db.scalar(waiting.where(Delivery.retry_at > 0)) or 0, ctx.now() + 0.1)
+
+
+def _take_burst(ctx: Context, repo: Repository, events: list[tuple[Delivery, Event]]) -> None:
+    """The pushes at the front of the line, together. If that fails, each is tried alone, and learns why."""
+    pushes: list[tuple[Delivery, Pushed]] = []
+    for delivery, event in events:
+        if not isinstance(event, Pushed):
+            break
+        pushes.append((delivery, event))
+    try:
+        if len(pushes) > 1:
+            branches.pushed(ctx, repo, pushes)
+    except Exception as error:
+        log.info("%d pushes could not be taken together: %s", len(pushes), error)
 
 
 def _try(ctx: Context, repo: Repository, delivery: Delivery, event: Event) -> bool:
@@ -81,7 +95,7 @@ def _handle(ctx: Context, repo: Repository, delivery: Delivery, event: Event) ->
     elif isinstance(event, PullChanged):
         pulls.changed(ctx, repo, delivery, event)
     elif isinstance(event, Pushed):
-        branches.pushed(ctx, repo, delivery, event)
+        branches.pushed(ctx, repo, [(delivery, event)])
     elif isinstance(event, RerunPressed):
         actions.pressed(ctx, repo, delivery, event)
     else:

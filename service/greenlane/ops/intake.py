@@ -13,7 +13,7 @@ from greenlane.store import chores
 from greenlane.store.database import upsert
 from greenlane.store.tables import Delivery
 
-_MARK_DONE = update(Delivery).where(Delivery.id == bindparam("delivery"), ~Delivery.done).values(done=True)
+_MARK_DONE = update(Delivery).where(Delivery.id.in_(bindparam("ids")), ~Delivery.done).values(done=True)
 
 
 class AlreadyDone(Exception):
@@ -47,10 +47,12 @@ def store(ctx: Context, arrivals: Sequence[Arrival]) -> None:
 
 
 @contextmanager
-def finishing(ctx: Context, delivery: Delivery) -> Iterator[Session]:
+def finishing(ctx: Context, *deliveries: Delivery) -> Iterator[Session]:
     """The transaction that holds a delivery's effects. They happen once, whoever dies or stalls around it."""
     with ctx.db.write() as db:
-        if not db.connection().execute(_MARK_DONE, {"delivery": delivery.id}).rowcount:
+        ids = [delivery.id for delivery in deliveries]
+        if db.connection().execute(_MARK_DONE, {"ids": ids}).rowcount != len(ids):
             raise AlreadyDone
         yield db
-    delivery.done = True
+    for delivery in deliveries:
+        delivery.done = True

@@ -48,8 +48,8 @@ def pipeline_at(mirror: Mirror, sha: str) -> Pipeline | None:
 _parsed = lru_cache(maxsize=32)(pipeline_file.load)
 
 
-def read_ahead(mirror: Mirror, shas: Sequence[str]) -> None:
-    """Does at once the git work of a `fetch` and a `pipeline_at` for each commit."""
+def fetch_pipelines(mirror: Mirror, shas: Sequence[str]) -> None:
+    """Fetches the commits, and does in one call the looking that `pipeline_at` would do for each."""
     mirror.find(mirror.fetch(*shas), FILE_NAME)
 
 

@@ -29,6 +29,8 @@ class Database:
         """Each is given what a transaction announced, once it has committed."""
         self.name = uuid4().hex
         self._writer = threading.Lock()
+        # SQLite drops a connection's cache whenever another has written, so all writes share one.
+        self._writing = _connect(url) if self.is_sqlite else self.engine
         snapshot = {} if self.is_sqlite else {"isolation_level": "REPEATABLE READ"}
         self._reading = self.engine.execution_options(**snapshot)
 
@@ -46,7 +48,7 @@ class Database:
 
         Writers take turns because an op then sees the same world on both databases, and needs no locking order.
         """
-        with self._writer, Session(self.engine, expire_on_commit=False) as db:
+        with self._writer, Session(self._writing, expire_on_commit=False) as db:
             if self.is_sqlite:
                 db.connection().exec_driver_sql("BEGIN IMMEDIATE")
             else:
@@ -65,6 +67,7 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._writing.dispose()
 
 
 def open_database(settings: Settings) -> Database:
@@ -97,7 +100,13 @@ def _connect(url: str) -> Engine:
             # A frozen process must not keep the write lock for ever.
             connect_args={"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=60s"},
         )
-    engine = create_engine(parsed, pool_size=10, max_overflow=-1, connect_args={"timeout": 60})
+    engine = create_engine(
+        parsed,
+        pool_size=10,
+        max_overflow=-1,
+        pool_use_lifo=True,
+        connect_args={"timeout": 60, "cached_statements": 512},
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
