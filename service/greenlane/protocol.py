@@ -152,7 +152,7 @@ class Round(Message):
     others: Literal["all", "none"] = "all"
     """What an invocation runs when no pick fits it."""
     fresh: bool = False
-    """Empty the checkout and make it again first."""
+    """Empty the checkout and make it again first. Only for a trusted job."""
     timeout: float
     collect_outputs: bool = False
     """If every step exits 0, upload the job's outputs before reporting."""

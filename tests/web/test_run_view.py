@@ -66,7 +66,11 @@ def test_the_commands_to_reproduce_a_job_do(tmp_path):
     steps = [
         {"name": "a", "run": 'ls; echo "$JOB $STEP"', "env": {"STEP": "1"}},
         {"name": "b", "run": 'echo "[$STEP]"'},
-        {"name": "c", "run": 'test "$AT" = "$PWD/\\$x" -a -d "$GREENLANE_TMP"', "env": {"AT": "$GREENLANE_WORKSPACE/$$x"}},
+        {
+            "name": "c",
+            "run": 'test "$AT" = "$PWD/\\$x" -a -d "$GREENLANE_TMP"',
+            "env": {"AT": "$GREENLANE_WORKSPACE/$$x"},
+        },
     ]
     spec = JobSpec(name="unit", group="unit", template="unit", steps=steps, env={"JOB": odd})
     tree = t.Tree(repo=t.Repo(forge="gitea"), kind="pull", head_sha=head, base_sha=base, merge_sha="0" * 40)

@@ -147,3 +147,18 @@ jobs:
         pr = ci.repo.open_pull({"op.txt": "changed"}, author="outsider")
         report = ci.ask(pr, f"/bot run --commit {pr.head}")
         assert [job.state for job in ci.rows(Job)] == ["passed", "passed"], report
+
+
+@pytest.mark.parametrize("options", ISOLATING, indirect=True)
+def test_a_job_that_only_says_it_has_ended_cannot_swap_an_artifact(service, start_worker, options, tmp_path):
+    (tmp_path / "token").write_text("the worker's own")
+    start_worker(**options, accept_untrusted=True)
+    last_words = f"echo ended > /proc/1/fd/1; sleep 0.15; ln -sfn {tmp_path}/token out/z; exit"
+    script = f"""
+        mkdir out; for i in $(seq 100); do echo x > out/a$i; done; echo mine > out/z
+        (set +e; trap '{last_words}' TERM; touch up; while :; do sleep .01; done) &
+        until [ -e up ]; do sleep .01; done
+    """
+    job = service.run(script, trusted=False, artifacts=["out/*"])
+    assert job.result.trouble is None
+    assert len(job.artifacts) == 100

@@ -7,6 +7,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 from greenlane.protocol import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, OUTPUTS
 from greenlane_worker.client import Lease, Refused
@@ -48,14 +49,14 @@ def upload_artifacts(globs: Sequence[str], workspace: Workspace, lease: Lease) -
     for path in files[:room]:
         name = os.fsencode(path.relative_to(root)).decode(errors="replace")
         try:
-            size = path.stat().st_size
             if name == OUTPUTS:
                 raise Refused("that name is taken by the job's outputs")
-            if size > MAX_ARTIFACT_BYTES:
-                raise Refused(f"it passes the limit of {SIZE_LIMIT}")
-            with path.open("rb") as file:
+            with _opened(root, path) as file:
+                size = os.fstat(file.fileno()).st_size
+                if size > MAX_ARTIFACT_BYTES:
+                    raise Refused(f"it passes the limit of {SIZE_LIMIT}")
                 lease.put_artifact(name, file, size)
-        except (Refused, PermissionError) as error:
+        except (Refused, JobFault, PermissionError, FileNotFoundError) as error:
             notes.append(f"The artifact {name} was not kept: {error}")
     return notes[:20]
 
@@ -83,7 +84,7 @@ def _pack(archive: tarfile.TarFile, root: Path, path: Path) -> None:
         if Path(member.linkname).is_absolute() and target.is_relative_to(root):
             member.linkname = os.path.relpath(target, path.parent)  # The next job's checkout lies elsewhere.
     if member is not None and member.isfile():
-        with path.open("rb") as file:
+        with _opened(root, path) as file:
             archive.addfile(member, file)
     elif member is not None and (member.isdir() or member.issym() or member.islnk()):
         archive.addfile(member)
@@ -109,6 +110,18 @@ def _unpack(archive: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> No
             shutil.copyfileobj(content, file, 2**20)
         path.chmod(member.mode & 0o755 | 0o600)
         os.utime(path, (member.mtime, member.mtime))
+
+
+def _opened(root: Path, path: Path) -> BinaryIO:
+    """Checks the file that it has got hold of, since a name can be given to another between check and use."""
+    handle = os.open(path, os.O_PATH)
+    try:
+        held = Path(f"/proc/self/fd/{handle}")
+        if not (stat.S_ISREG(os.fstat(handle).st_mode) and held.readlink().is_relative_to(root)):
+            raise JobFault(f"{str(path.relative_to(root))!r} is not a file of the checkout")
+        return held.open("rb")
+    finally:
+        os.close(handle)
 
 
 def _is_own_file(root: Path, path: Path) -> bool:

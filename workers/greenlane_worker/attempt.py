@@ -106,7 +106,7 @@ class Attempt:
         if self.assignment.keep_workspace and self._progress.round == self.assignment.round:
             self._notes.append(
                 f"The workspace is kept for {self.assignment.keep_workspace / 60:.0f} minutes"
-                f" on the worker {self._machine.config.name}, at {self.workspace.checkout}"
+                f" on the worker {self._machine.config.name}. There, enter it with `cd {self.workspace.checkout}`"
             )
         session = self._prepared.session if self._prepared else None
         notes = dict.fromkeys([*self._notes, *(session.notes if session else [])])
@@ -197,6 +197,8 @@ class Attempt:
         assert self._log
         assignment, machine, current = self.assignment, self._machine, self._progress.round
         if current.fresh and self._progress.round_started is None:
+            if not assignment.trusted:
+                raise JobFault("The worker does not run git where an untrusted job has been.")
             for path in list(
                 self.workspace.checkout.iterdir()
             ):  # The folder itself may be a sandbox's mount.

@@ -86,6 +86,9 @@ class Steps:
         if exit_code != 0 and not stopped:
             log.say(f"the step {_how_it_ended(exit_code)}")
         invocations, reports = self._session.finish_step(exit_code, stopped, limit)
+        for test in (test for each in invocations for test in each.tests if test.ended_process):
+            log.say(f"{test.id}: {test.message}")
+            log.write(f"{test.details}\n".encode(errors="replace"))
         return StepResult(
             index=index,
             exit_code=exit_code,

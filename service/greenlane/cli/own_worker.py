@@ -1,6 +1,7 @@
 """The worker that runs inside `greenlane run`, and inside a service that has no forge."""
 
 import fcntl
+import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from greenlane_worker import loop
 from greenlane_worker.config import WorkerConfig
 
 NAME = "this machine"
+LAST_FLAGS = "worker-flags.json"
+"""So that a rerun from the dashboard has the GPUs that the run was told of."""
 
 
 @contextmanager
@@ -32,6 +35,7 @@ def working(
     ctx: Context, url: str, gpus: str | None = None, slots: int | None = None
 ) -> Iterator[list[Exception]]:
     """Gives a list in which the error appears, if the worker cannot go on."""
+    (ctx.settings.home / LAST_FLAGS).write_text(json.dumps([gpus, slots]))
     with ctx.db.write() as db:
         token = workers.add(db, NAME, ctx.now())
         if worker := workers.named(db, NAME):
@@ -64,7 +68,8 @@ def work_when_needed(ctx: Context, url: str, stop: threading.Event) -> None:
             continue
         with turn(ctx.settings.home, wait=False) as ours:
             if ours:
-                with working(ctx, url) as errors:
+                last = ctx.settings.home / LAST_FLAGS
+                with working(ctx, url, *(json.loads(last.read_text()) if last.exists() else ())) as errors:
                     while local.has_work(ctx) and not errors and not stop.wait(0.5):
                         pass
                 if errors:

@@ -31,6 +31,7 @@ def brief(job: Job, gpus: int) -> blame.Brief:
         timeout=spec.timeout,
         budget=0 if spec.only_waived else policy.budget_minutes * 60 / max(gpus, 1),
         has_outputs=bool(spec.outputs) and job.counts,
+        trusted=job.tree.trusted,
         tolerates_base=policy.tolerates_base,
         options=JobOptions(**job.options),
     )

@@ -14,7 +14,7 @@ _BLAMES = ("this-pr", "unknown", "base", "machine", "follow-on", "flaky")
 _WITH_TRAITS = 20
 _FUNCTIONS = 20
 _CONTRASTS = 5000
-_OF_JOBS = select(Failure).where(Failure.job_id.in_(bindparam("jobs"))).order_by(Failure.id)
+_OF_JOBS = select(Failure).where(Failure.job_id.in_(bindparam("jobs"))).order_by(Failure.job_id, Failure.id)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def prune(ctx: Context, subject: int) -> float:
             batches += 1
             if batches >= _BATCHES_IN_A_TURN:
                 return ctx.now()
-    for repo in ctx.repos.values():
+    for repo in list(ctx.repos.values()):
         repo.mirror.prune(now - _oldest_active(ctx, before(keep.logs)))
     return now + EVERY_SECONDS
 

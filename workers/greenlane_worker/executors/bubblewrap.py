@@ -11,6 +11,7 @@ from greenlane_worker.environment import from_worker
 from greenlane_worker.errors import CannotWork
 from greenlane_worker.executors.interface import Sandbox, Site
 from greenlane_worker.executors.piped import INIT, Driver, PipedSandbox
+from greenlane_worker.executors.supervisor import descendants
 
 ISOLATION = [
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
@@ -75,7 +76,11 @@ class Bubblewrap:
         visible = ",".join(device.uuid or str(place) for place, device in enumerate(site.devices))
         env |= {"HOME": str(home), "CUDA_VISIBLE_DEVICES": visible}
         driver = Driver(command, {"PATH": os.environ.get("PATH", os.defpath)})
-        return PipedSandbox(site, env, driver, Driver.close)
+
+        def first_pid() -> int:
+            return next(iter(descendants(driver.process.pid)), 0)
+
+        return PipedSandbox(site, env, driver, Driver.close, first_pid)
 
     def close(self) -> None:
         pass

@@ -115,7 +115,12 @@ class PipedSandbox:
         if self._driver.idle:
             return
         self._driver.send("")
-        if not self._pump(SECONDS_TO_END, write, "ended".__eq__):
+
+        def has_ended(line: str) -> bool:
+            # A job can write to its sandbox's first process's output, so a stranger's word is checked from here.
+            return line == "ended" and (self._site.assignment.trusted or not self.processes())
+
+        if not self._pump(SECONDS_TO_END, write, has_ended):
             raise MachineFault(f"The job's processes still live {SECONDS_TO_END} s after being killed")
         self._driver.idle = True
 

@@ -35,7 +35,11 @@ def recipe(job: Job, problems: list[Problem]) -> Recipe:
     if tree.repo.forge != "local":
         checkout.insert(0, f"git fetch origin {tree.head_sha}" + f" {tree.base_sha}" * merges)
     base = tree.base_sha if tree.kind == "pull" else "HEAD"
-    by_hand = [f"{_FOLDERS} GREENLANE_GPU_COUNT={spec.gpus.count if spec.gpus else 0}", *_exports(spec.env), *map(_step, spec.steps)]
+    by_hand = [
+        f"{_FOLDERS} GREENLANE_GPU_COUNT={spec.gpus.count if spec.gpus else 0}",
+        *_exports(spec.env),
+        *map(_step, spec.steps),
+    ]
     # Other runners' names are not node ids, and a stranger's name must not become an option.
     tests = [each.first.node_id or "" for each in problems if each.blocks]
     tests = [test for test in tests if ".py::" in test and test.isprintable() and test[0] not in "-@"]
@@ -55,7 +59,10 @@ def _exports(env: dict[str, str]) -> list[str]:
 def _value(text: str) -> str:
     """As on a worker: `$NAME` is a variable, `$$` is a dollar, and all else is text."""
     parts = [part for part in _REFERENCE.split(text) if part]
-    return "".join("'$'" if part == "$$" else f'"{part}"' if _REFERENCE.fullmatch(part) else shlex.quote(part) for part in parts)
+    return "".join(
+        "'$'" if part == "$$" else f'"{part}"' if _REFERENCE.fullmatch(part) else shlex.quote(part)
+        for part in parts
+    )
 
 
 def _step(step: Step) -> str:
