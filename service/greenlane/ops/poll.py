@@ -28,6 +28,8 @@ class Answer:
     news: bool
     """False if the orders are empty, or only repeat what an earlier answer may still be bringing."""
     superseded: bool = False
+    room: queue.Room | None = None
+    """None if it can take no job."""
 
 
 def check_in(ctx: Context, token: str, poll: Poll) -> Answer:
@@ -118,4 +120,12 @@ def _orders(
         if attempt.id not in held and attempt.session == poll.session
     ]
     start = [assignment(ctx, db, attempt, first) for attempt, first in unheard + new]
-    return Answer(worker.id, Orders(start=start, cancel=sorted(over)), news=bool(new or over))
+    busy, slots = _room(poll, running)
+    room = queue.room(worker, busy) if slots > 0 and not worker.drained else None
+    return Answer(worker.id, Orders(start=start, cancel=sorted(over)), news=bool(new or over), room=room)
+
+
+def next_to_look(ctx: Context, rooms: dict[int, queue.Room]) -> int | None:
+    """Of these waiting workers, the one that a queued job would fit best."""
+    with ctx.db.read() as db:
+        return queue.best_fit(db, rooms)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 
 from sqlalchemy import bindparam, delete, func, select, text, update
@@ -107,6 +107,29 @@ def could_take(db: Session, worker: Worker, busy_gpus: set[int], now: float) -> 
     """Whether `take` would change anything, given a free slot. It spares an idle poll the write lock."""
     decided, before = _decide(db, worker, busy_gpus, 1, now)
     return bool(decided.start) or decided.reserve != before
+
+
+@dataclass(frozen=True)
+class Room:
+    machine: Machine
+    free: tuple[placement.Card, ...]
+
+    def suits(self, needs: Needs) -> bool:
+        if needs.optional and not self.machine.could_ever_run(needs):
+            needs = needs.on_cpu()
+        return self.machine.admits(needs) and placement.fit(needs, self.free) is not None
+
+
+def room(worker: Worker, busy_gpus: set[int]) -> Room:
+    machine = fleet.machine_of(worker)
+    return Room(machine, tuple(card for card in machine.healthy if card.index not in busy_gpus))
+
+
+def best_fit(db: Session, rooms: dict[int, Room]) -> int | None:
+    """The worker with the fewest free GPUs that has room for some queued job. `take` has the last word."""
+    wanted = [needs_in(shape) for shape in db.scalars(_SHAPES)]
+    fullest_first = sorted(rooms, key=lambda worker_id: len(rooms[worker_id].free))
+    return next((each for each in fullest_first if any(map(rooms[each].suits, wanted))), None)
 
 
 def _decide(
