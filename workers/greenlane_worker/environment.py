@@ -34,8 +34,9 @@ def from_worker(config: WorkerConfig, *, trusted: bool, on_host: bool) -> dict[s
             return False
         if any(fnmatchcase(name, pattern) for pattern in config.pass_env):
             return True
-        if CREDENTIAL_NAME.search(name):
-            return False
+        return is_wanted(name, value) and not CREDENTIAL_NAME.search(name)
+
+    def is_wanted(name: str, value: str) -> bool:
         if HOST.fullmatch(name):
             return on_host
         if PORTABLE.fullmatch(name):

@@ -14,6 +14,8 @@ from greenlane.store.tables import Attempt, Job, Pull, Run, RunJob
 
 BRANCH_NEWS_SECONDS = 5
 """Nobody waits for a branch's `pending`. A run that ends within this time costs the forge one update."""
+_GATHER_SECONDS = 0.1
+"""Runs that end together are published together, when the sweep next looks."""
 
 _HOLDING = select(Run).where(Run.id.in_(select(RunJob.run_id).where(RunJob.job_id.in_(bindparam("jobs")))))
 _STATES = select(Job.state, Job.failed, Job.counts).join(RunJob).where(RunJob.run_id == bindparam("run"))
@@ -76,7 +78,7 @@ def publish(db: Session, run: Run, now: float) -> None:
     if run.pull_id:
         chores.wake(db, "publish", run.pull_id, now)
     elif run.trigger != "blame":
-        after = BRANCH_NEWS_SECONDS if run.state == "running" else 0
+        after = BRANCH_NEWS_SECONDS if run.state == "running" else _GATHER_SECONDS
         chores.wake(db, "publish-branch", run.tree_id, now, after=after)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -41,8 +42,8 @@ _UNPUBLISHED = (
     .options(undefer(Run.report), joinedload(Run.tree, innerjoin=True), joinedload(Run.links))
     .order_by(Run.id)
 )
-_OF_PULL = _UNPUBLISHED.where(Run.pull_id == bindparam("subject"))
-_OF_TREE = _UNPUBLISHED.where(Run.tree_id == bindparam("subject"))
+_OF_PULLS = _UNPUBLISHED.where(Run.pull_id.in_(bindparam("subjects")))
+_OF_TREES = _UNPUBLISHED.where(Run.tree_id.in_(bindparam("subjects")))
 _SET_REPORT = update(Run).where(Run.id == bindparam("run")).values(report=bindparam("text"))
 _SET_PUBLISHED = _SET_REPORT.values(published=True)
 
@@ -77,7 +78,7 @@ def pull_request(ctx: Context, pull_id: int) -> None:
         pull = db.get(Pull, pull_id)
         if pull is None or (repo := ctx.repos.get(pull.repo_id)) is None:
             return
-        runs = _unpublished(ctx, db, _OF_PULL, pull_id)
+        runs = _unpublished(ctx, db, _OF_PULLS, [pull_id])
         replies = db.scalars(
             select(Reply).where(Reply.pull_id == pull_id, ~Reply.published).order_by(Reply.id)
         ).all()
@@ -110,22 +111,26 @@ def pull_request(ctx: Context, pull_id: int) -> None:
     _reconcile(ctx, repo, wanted, runs, replies)
 
 
-def branch(ctx: Context, tree_id: int) -> None:
+def branches(ctx: Context, tree_ids: list[int]) -> None:
+    wanted: dict[int, list[Call]] = defaultdict(list)
     with ctx.db.read() as db:
-        runs = _unpublished(ctx, db, _OF_TREE, tree_id)
-        if not runs or (repo := ctx.repos.get(runs[0][0].repo_id)) is None:
-            return
-        tree = runs[0][0].tree
-        wanted: list[Comment | Call] = [
-            *_statuses(ctx, db, repo, tree, Links(ctx.settings.url).run(runs[-1][0].id))
-        ]
-        wanted += [_check(ctx, db, repo, run, text) for run, text in runs]
-    _reconcile(ctx, repo, wanted, runs, [])
+        runs = [each for each in _unpublished(ctx, db, _OF_TREES, tree_ids) if each[0].repo_id in ctx.repos]
+        for newest in {run.tree_id: run for run, _ in runs}.values():
+            url = Links(ctx.settings.url).run(newest.id)
+            wanted[newest.repo_id] += _statuses(ctx, db, ctx.repos[newest.repo_id], newest.tree, url)
+        for run, text in runs:
+            wanted[run.repo_id].append(_check(ctx, db, ctx.repos[run.repo_id], run, text))
+    for repo_id, calls in wanted.items():
+        # A commit can have two trees, as when it leaves the merge queue for its branch. The newer run's stands.
+        last = list({call.key: call for call in calls}.values())
+        _reconcile(ctx, ctx.repos[repo_id], last, [each for each in runs if each[0].repo_id == repo_id], [])
 
 
-def _unpublished(ctx: Context, db: Session, runs: Select[Run], subject: int) -> list[tuple[Run, str | None]]:
+def _unpublished(
+    ctx: Context, db: Session, runs: Select[Run], subjects: list[int]
+) -> list[tuple[Run, str | None]]:
     """Each with its report, if it has ended."""
-    found = db.scalars(runs, {"subject": subject}).unique().all()
+    found = db.scalars(runs, {"subjects": subjects}).unique().all()
     links = Links(ctx.settings.url)
     return [
         (run, None if run.state == "running" else run.report or report.final(db, run, links)) for run in found

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from sqlalchemy.orm import Session
+
 from greenlane.forge.interface import Unavailable
 from greenlane.ops import branches, catch_up, inbox, judge, publish, repos, retention
 from greenlane.ops.context import Context
@@ -16,11 +18,13 @@ OPS: dict[str, Callable[[Context, int], float | None]] = {
     "inbox": inbox.work,
     "judge": judge.consult_base,
     "publish": publish.pull_request,
-    "publish-branch": publish.branch,
     "catch-up": catch_up.catch_up,
     "schedule": branches.run_schedules,
     "prune": retention.prune,
 }
+# Each takes the ids of several subjects.
+BATCH_OPS: dict[str, Callable[[Context, list[int]], None]] = {"publish-branch": publish.branches}
+BATCH = 10
 MAX_BACKOFF = 300
 
 log = logging.getLogger(__name__)
@@ -35,33 +39,47 @@ class _Ending(NamedTuple):
 def run_due(ctx: Context, stopping: Callable[[], bool] = lambda: False) -> None:
     """Until none is due. One transaction lets go of a chore and takes the next."""
     with ctx.db.write() as db:
-        claim = chores.claim(db, ctx.now(), ctx.settings.lease_seconds)
-    while claim:
-        again_at, pause, failed = _run(ctx, claim)
+        claims = _claim(ctx, db)
+    while claims:
+        again_at, pause, failed = _run(ctx, claims)
         with ctx.db.write() as db:
             pause_until = ctx.now() + pause if pause else 0
-            chores.release(db, claim, again_at=again_at, pause_until=pause_until, failed=failed)
-            claim = None if stopping() else chores.claim(db, ctx.now(), ctx.settings.lease_seconds)
+            for claim in claims:
+                chores.release(db, claim, again_at=again_at, pause_until=pause_until, failed=failed)
+            claims = [] if stopping() else _claim(ctx, db)
 
 
-def _run(ctx: Context, claim: chores.Claim) -> _Ending:
+def _claim(ctx: Context, db: Session) -> list[chores.Claim]:
+    now, lease = ctx.now(), ctx.settings.lease_seconds
+    first = chores.claim(db, now, lease)
+    if first is None:
+        return []
+    return [first, *(chores.claim_alike(db, first, now, lease, BATCH - 1) if first.kind in BATCH_OPS else ())]
+
+
+def _run(ctx: Context, claims: list[chores.Claim]) -> _Ending:
+    claim = claims[0]
     pause = ctx.settings.publish_seconds if claim.kind.startswith("publish") else 0
     backoff = min(2.0 ** min(claim.failures, 20) / 2, MAX_BACKOFF)
     began = ctx.now()
     try:
         repos.load_checkouts(ctx)
-        with _renewing(ctx, claim):
+        with _renewing(ctx, claims):
+            if claim.kind in BATCH_OPS:
+                BATCH_OPS[claim.kind](ctx, [each.subject for each in claims])
+                return _Ending(None, pause, failed=False)
             return _Ending(OPS[claim.kind](ctx, claim.subject), pause, failed=False)
     except Unavailable as error:
         log.warning("%s %s must wait: %s", claim.kind, claim.subject, error)
-        return _Ending(began, error.retry_after or backoff, failed=True)
+        # The wait that a forge asks for may not be meant for the rest of a batch.
+        return _Ending(began, backoff if claims[1:] else error.retry_after or backoff, failed=True)
     except Exception:
         log.exception("%s %s failed", claim.kind, claim.subject)
         return _Ending(began, backoff, failed=True)
 
 
 @contextmanager
-def _renewing(ctx: Context, claim: chores.Claim) -> Iterator[None]:
+def _renewing(ctx: Context, claims: list[chores.Claim]) -> Iterator[None]:
     """A first clone can outlast a lease many times over."""
     done, lease = threading.Event(), ctx.settings.lease_seconds
 
@@ -69,9 +87,12 @@ def _renewing(ctx: Context, claim: chores.Claim) -> Iterator[None]:
         while not done.wait(lease / 4):
             try:
                 with ctx.db.write() as db:
-                    chores.renew(db, claim, ctx.now() + lease)
+                    for claim in claims:
+                        chores.renew(db, claim, ctx.now() + lease)
             except Exception as error:
-                log.warning("The lease on %s %s was not renewed: %s", claim.kind, claim.subject, error)
+                log.warning(
+                    "The lease on %s %s was not renewed: %s", claims[0].kind, claims[0].subject, error
+                )
 
     threading.Thread(target=renew, name="renew", daemon=True).start()
     try:

@@ -6,7 +6,7 @@ plugin is an entry point on PYTHONPATH, and a conftest.py above the checkout loa
 
 import os
 import shlex
-import shutil
+from functools import cache
 from pathlib import Path
 
 from greenlane_worker.testing.plugin import CONFCUTDIR_VARIABLE
@@ -20,9 +20,8 @@ class Injection:
         self._path = folder / "path"
         package = self._path / "greenlane_pytest"
         package.mkdir(parents=True, exist_ok=True)
-        for module in SOURCE.glob("*.py"):
-            if module != CONFTEST:
-                shutil.copyfile(module, package / module.name)
+        for name, source in _modules().items():
+            (package / name).write_bytes(source)
         metadata = self._path / "greenlane_pytest-1.dist-info"
         metadata.mkdir(exist_ok=True)
         (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: greenlane-pytest\nVersion: 1\n")
@@ -36,6 +35,11 @@ class Injection:
             options = [f"--confcutdir={self._above}", *options]
         added["PYTEST_ADDOPTS"] = f"{shlex.join(options)} {env.get('PYTEST_ADDOPTS', '')}".strip()
         return env | added
+
+
+@cache
+def _modules() -> dict[str, bytes]:
+    return {module.name: module.read_bytes() for module in SOURCE.glob("*.py") if module != CONFTEST}
 
 
 def _place_conftest(path: Path) -> bool:
