@@ -28,7 +28,9 @@ def at_least(role: Role, needed: Role) -> bool:
     return order.index(role) >= order.index(needed)
 
 
-def allows(rule: Rule, login: str, role: Role, labels: Collection[str], in_team: Callable[[str], bool]) -> bool:
+def allows(
+    rule: Rule, login: str, role: Role, labels: Collection[str], in_team: Callable[[str], bool]
+) -> bool:
     return (
         (rule.role is not None and at_least(role, rule.role))
         or login.casefold() in map(str.casefold, rule.users)

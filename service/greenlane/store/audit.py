@@ -7,7 +7,13 @@ from greenlane.store.tables import Audit
 
 
 def record(
-    db: Session, at: float, actor: str, action: str, detail: str, repo: str | None = None, pull: int | None = None
+    db: Session,
+    at: float,
+    actor: str,
+    action: str,
+    detail: str,
+    repo: str | None = None,
+    pull: int | None = None,
 ) -> None:
     db.add(Audit(at=at, actor=actor, action=action, detail=detail, repo=repo, pull=pull))
 
