@@ -88,7 +88,7 @@ def test_under_xdist_an_order_is_kept_in_one_process_and_an_empty_shard_passes(j
     job.needs("xdist")
     job.write(FILES)
     step = job.run("pytest -v -n 3", [{"mode": "only", "tests": [X, MORE, ONE]}])
-    assert (step.order, "gw1" in step.log) == ([X, MORE, ONE], False)
+    assert (step.order, "[gw1]" in step.log) == ([X, MORE, ONE], False)
     job.plan(shard={"index": 3 - split({X: None}, 2)[X], "count": 2})
     step = job.run("pytest -n 1 tests/test_b.py")
     assert (step.exit_code, step.order) == (0, [])
