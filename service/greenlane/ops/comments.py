@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from greenlane.core.commands import Command, Mistake, parse
-from greenlane.core.pipeline import PipelineError
 from greenlane.core.plan import Plan, plan
 from greenlane.forge.events import Commented
 from greenlane.forge.interface import PullInfo
@@ -81,7 +80,7 @@ def _decide(
     role = gate.writer(repo, comment.author)
     commands = [each for each in read if isinstance(each, Command)]
     if len(commands) < len(read):
-        raise _mistaken(plan([each for each in read if isinstance(each, Mistake)], None, None), len(read))
+        raise _mistaken([each for each in read if isinstance(each, Mistake)], len(read))
     gate.check_head(info, commands)
     gate.check_restrictions(repo, info, commands, comment.author, role)
     verbs = {command.verb for command in commands}
@@ -116,7 +115,7 @@ def _without_a_tree(
             pipeline = trees.pin(
                 ctx, repo, pull, info, trusted=gate.is_trusted(repo, info), afresh=False
             ).pipeline
-        except (Declined, PipelineError):
+        except Declined:
             pipeline = None
     return [each for each in plan(commands, pipeline, None) if isinstance(each, Plan)]
 
