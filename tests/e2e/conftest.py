@@ -2,8 +2,9 @@ import pytest
 
 from support.fake_github import FakeGitHub
 from support.gitea import Gitea
-from support.servers import Postgres, Redis
+from support.servers import Redis
 from support.stack import Gate
+from support.stores import postgres  # noqa: F401
 
 
 @pytest.fixture(scope="session")
@@ -21,12 +22,6 @@ def github():
 @pytest.fixture(params=["github", "gitea"])
 def forge(request):
     return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["embedded", "postgres and celery"])
