@@ -5,13 +5,15 @@ import os
 import pty
 import subprocess
 import sys
+import tomllib
 
 import pytest
+import yaml
 
 from greenlane.cli import main
 from greenlane.store import tables as t
 from support.fake_github import FakeGitHub
-from support.parts import free_port
+from support.parts import ROOT, free_port
 from support.stack import Gate, Stack
 from web import scene
 
@@ -30,6 +32,12 @@ def greenlane(monkeypatch, capfd):
         return end.value.code, *capfd.readouterr()
 
     return run
+
+
+def test_the_command_the_package_and_the_chart_have_one_version(greenlane):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert greenlane("--version") == (0, f"greenlane {version}\n", "")
+    assert yaml.safe_load((ROOT / "docker/chart/Chart.yaml").read_text())["appVersion"] == version
 
 
 def test_runs_are_listed_and_a_log_is_printed(local, greenlane, monkeypatch):

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
@@ -36,6 +37,22 @@ VERBS = {
 _EXTRAS = {"psycopg": "postgres", "celery": "celery", "boto3": "s3", "botocore": "s3"}
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"greenlane {version('greenlane')}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     app = typer.Typer(
         help="CI for GPU projects, driven from pull-request comments.",
@@ -43,7 +60,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)  # Keeps the verb on the command line when only one is loaded.
+    app.callback()(_options)  # Also keeps the verb on the command line when only one is loaded.
     asked = sys.argv[1] if len(sys.argv) > 1 else ""
     gc.disable()  # What the imports make stays for good, so no collection need walk it, now or later.
     for verb in [asked] if asked in VERBS else VERBS:
