@@ -95,6 +95,8 @@ def run(backend: str, call: Call) -> Tensor:
 
 def refusal(backend: str, call: Call) -> str | None:
     """Why the back end cannot do the call, or None if it can."""
+    if backend != "unfused" and _is_learned(call.scale):
+        return "has no gradient for scale"
     if backend == "fused":
         return _fused_refusal(call)
     if call.skip_softmax_threshold is not None:
@@ -127,6 +129,21 @@ def _is_grouped(call: Call) -> bool:
     if call.q.shape[1] != call.k.shape[1]:  # noqa: SIM103 (as above)
         return True
     return False
+
+
+def _is_learned(scale: float | Tensor) -> bool:
+    return isinstance(scale, Tensor) and scale.requires_grad and torch.is_grad_enabled()
+
+
+def _has_aligned_rows(x: Tensor) -> bool:
+    """For a tensor of 16-bit numbers. The stride of a dimension of one element is arbitrary."""
+    (batch, heads, length, _), (by_batch, by_head, by_row, _) = x.shape, x.stride()
+    return (
+        x.storage_offset() % 8 == 0
+        and (by_batch % 8 == 0 or batch == 1)
+        and (by_head % 8 == 0 or heads == 1)
+        and (by_row % 8 == 0 or length == 1)
+    )
 
 
 def _fused_refusal(call: Call) -> str | None:
@@ -173,6 +190,9 @@ def _pytorch_refusal(backend: str, call: Call) -> str | None:
         # PyTorch's own check cannot be traced; these sizes pass it on every GPU that has the back end.
         usual = q.shape[3] % 8 == 0 and q.shape[3] <= 128 and capability(q.device.index) >= 8
         return None if usual else "is compiled only for head sizes 8, 16 ... 128, from compute capability 8.0"
+    # Its kernels load 16 bytes at a time, which its own check leaves out. It pads other head sizes, in a copy.
+    if q.shape[3] % 8 == 0 and not all(map(_has_aligned_rows, (q, k, v))):
+        return "needs rows that start at multiples of 16 bytes"
     cuda = torch.backends.cuda
     params = cuda.SDPAParams(q, k, v, None, 0.0, _is_triangular(call), _is_grouped(call))
     usable = cuda.can_use_flash_attention if backend == "flash" else cuda.can_use_cudnn_attention

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import defaultdict
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,7 +13,9 @@ from judge.pytorch import DEVICE, assert_accurate, bounds, inputs, offsets, pack
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.jit import JITFunction
 
-from greenlane_kernels import UnsupportedCall, attention, choose_backend, hopper, interpreter, op
+from greenlane_kernels import UnsupportedCall, attention, backends, choose_backend, hopper, interpreter, op
+from greenlane_kernels.api import checked_call
+from greenlane_kernels.geometry import Band
 
 
 def test_the_default_says_what_it_picked_and_why():
@@ -65,6 +68,50 @@ def test_a_named_back_end_ignores_nothing(backend, options, reason):
 def test_a_bad_argument_is_named(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         attention(**dict(zip("qkv", inputs(8, 8), strict=True)) | change)
+
+
+def test_a_learned_scale_gets_its_gradient():
+    tensors, scale = inputs(8, 8), torch.tensor(0.3, device=DEVICE, requires_grad=True)
+    attention(*tensors, scale=scale).sum().backward()
+    assert scale.grad != 0
+    with pytest.raises(UnsupportedCall, match="has no gradient for scale"):
+        attention(*tensors, scale=scale, backend="fused")
+
+
+@pytest.mark.skipif(not hopper.KNOWN_TRITON, reason="the Hopper kernels are not used with this Triton")
+def test_plans_are_remembered_by_the_values_of_options(monkeypatch):
+    """A tensor hashes by identity, so its plan would outlive a change in place."""
+    keys = []
+    monkeypatch.setattr(
+        hopper.calls, "_run", lambda _planner, _tensors, *key: keys.append(key) or defaultdict(int)
+    )
+    (q, k, v), band = inputs(8, 8), Band(-8, 8)
+    for number in (0.5, torch.tensor(0.5)):
+        hopper.forward(q, k, v, None, band, number, number, None)
+        hopper.backward(q, q, k, v, q, q, band, number, None, False)
+        hopper.fp8_forward(q, k, v, None, band, number, q)
+    assert set(keys[:3]) == set(keys[3:])
+
+
+@pytest.mark.parametrize(
+    ("shape", "strides", "start", "refused"),
+    [
+        ((1, 2, 40, 64), (5120, 2560, 64, 1), 1, True),
+        ((1, 2, 40, 64), (5200, 2600, 65, 1), 0, True),
+        ((1, 2, 1, 64), (1, 64, 1, 1), 8, False),
+        ((1, 2, 40, 20), (1600, 800, 20, 1), 0, False),  # PyTorch pads this head size, in a copy.
+    ],
+)
+def test_pytorch_s_gpu_kernels_get_only_aligned_rows(shape, strides, start, refused, monkeypatch):
+    class AsIfOnGpu(torch.Tensor):
+        is_cuda = True
+
+    for check in ("can_use_flash_attention", "can_use_cudnn_attention"):
+        monkeypatch.setattr(torch.backends.cuda, check, lambda _: True)
+    x = torch.empty(6000, dtype=torch.bfloat16).as_strided(shape, strides, start).as_subclass(AsIfOnGpu)
+    call = checked_call(x, x, x, False, None, None, None, None)
+    for backend in ("flash", "cudnn"):
+        assert bool(backends.refusal(backend, call)) == refused
 
 
 @pytest.mark.parametrize("offset", [None, offsets(4)], ids=["plain", "offset"])

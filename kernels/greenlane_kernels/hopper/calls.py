@@ -1,7 +1,8 @@
 """Allocates the results of a call on Hopper and launches its kernels, in as little Python as possible.
 
 Whatever depends only on shapes, strides and options is worked out once, as a plan, and remembered. That
-includes whether the portable kernels would be faster.
+includes whether the portable kernels would be faster. Numbers go into a plan's key as floats: a tensor that
+stood for one would be remembered by its identity, whatever its value became.
 """
 
 import functools
@@ -43,8 +44,8 @@ def forward(
     """The output and `lse`."""
     tensors = _run(
         _forward_plan, {"q": q, "k": k, "v": v, "softmax_offset": q if softmax_offset is None else softmax_offset},
-        packing, (q.stride(), k.stride(), v.stride()), softmax_offset is not None, band, scale,
-        skip_softmax_threshold,
+        packing, (q.stride(), k.stride(), v.stride()), softmax_offset is not None, band, float(scale),
+        None if skip_softmax_threshold is None else float(skip_softmax_threshold),
     )  # fmt: skip
     return tensors["out"], tensors["lse"]
 
@@ -56,7 +57,7 @@ def backward(
     """dq, dk, dv and, if asked for, `delta`."""
     tensors = _run(
         _backward_plan, {"d_out": d_out, "q": q, "k": k, "v": v, "out": out, "lse": lse}, packing,
-        (d_out.stride(), q.stride(), k.stride(), v.stride(), out.stride()), band, scale, keeps_delta,
+        (d_out.stride(), q.stride(), k.stride(), v.stride(), out.stride()), band, float(scale), keeps_delta,
         torch.are_deterministic_algorithms_enabled(),
     )  # fmt: skip
     return tensors["dq"], tensors["dk"], tensors["dv"], tensors.get("delta")
@@ -69,7 +70,7 @@ def fp8_forward(
     offset = q if softmax_offset is None else softmax_offset.contiguous()
     tensors = _run(
         _fp8_plan, {"q": q, "k": k, "v": v, "softmax_offset": offset, "history": history.contiguous()}, None,
-        (q.stride(), k.stride(), v.stride()), softmax_offset is not None, band, scale, history.shape[0],
+        (q.stride(), k.stride(), v.stride()), softmax_offset is not None, band, float(scale), history.shape[0],
     )  # fmt: skip
     return tensors["out"], tensors["lse"], tensors["descales"], tensors["next_history"]
 
