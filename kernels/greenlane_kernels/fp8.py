@@ -47,6 +47,8 @@ class Fp8Attention(nn.Module):
         if self.amax_history.device != q.device:
             raise ValueError(f"the module is on {self.amax_history.device} and q on {q.device}; use .to()")
         history = self.amax_history
+        if history.dtype != torch.float32:
+            raise ValueError(f"amax_history is {history.dtype}; call .float() on the module to restore it")
         out: Tensor
         if hopper.suits_fp8(q, k, v, call.scale):
             direct = not op.is_traced(q, k, v) and not op.needs_gradient(q, k, v, softmax_offset)

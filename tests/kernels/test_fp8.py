@@ -83,6 +83,14 @@ def test_casting_the_model_keeps_the_history_exact():
     assert torch.equal(module.bfloat16().amax_history, before)
 
 
+def test_a_history_of_another_type_is_refused_until_it_is_cast_back():
+    module = Fp8Attention().eval()
+    module.load_state_dict({"amax_history": module.amax_history.bfloat16()}, assign=True)
+    with pytest.raises(ValueError, match=r"amax_history is torch\.bfloat16"):
+        module(*inputs(8, 8, device="cpu"))
+    assert module.float()(*inputs(8, 8, device="cpu")).isfinite().all()
+
+
 def test_it_traces_as_one_graph():
     eager, traced = Fp8Attention(causal=True).to(DEVICE), Fp8Attention(causal=True).to(DEVICE)
     traced.compile(fullgraph=True, backend="aot_eager")
