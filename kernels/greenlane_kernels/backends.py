@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -95,13 +96,23 @@ def run(backend: str, call: Call) -> Tensor:
 
 def refusal(backend: str, call: Call) -> str | None:
     """Why the back end cannot do the call, or None if it can."""
-    if backend != "unfused" and _is_learned(call.scale):
-        return "has no gradient for scale"
+    if backend != "unfused" and (lacking := derivative_that_kernels_lack(call)):
+        return f"has no {lacking}"
     if backend == "fused":
         return _fused_refusal(call)
     if call.skip_softmax_threshold is not None:
         return "has no skip_softmax_threshold"
     return None if backend == "unfused" else _pytorch_refusal(backend, call)
+
+
+def derivative_that_kernels_lack(call: Call) -> str | None:
+    """PyTorch would take it for zero, without a word."""
+    scale: object = call.scale
+    if isinstance(scale, Tensor) and scale.requires_grad and torch.is_grad_enabled():
+        return "gradient for scale"
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, call)):
+        return "forward-mode derivative"
+    return None
 
 
 def _order(call: Call) -> tuple[str, ...]:
@@ -131,8 +142,11 @@ def _is_grouped(call: Call) -> bool:
     return False
 
 
-def _is_learned(scale: float | Tensor) -> bool:
-    return isinstance(scale, Tensor) and scale.requires_grad and torch.is_grad_enabled()
+def _has_tangent(x: object) -> bool:
+    """Inside nested `torch.func` transforms, a tensor may hide one."""
+    return isinstance(x, Tensor) and (
+        torch._C._are_functorch_transforms_active() or forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
+    )
 
 
 def _has_aligned_rows(x: Tensor) -> bool:

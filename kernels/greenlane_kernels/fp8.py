@@ -50,7 +50,7 @@ class Fp8Attention(nn.Module):
         if history.dtype != torch.float32:
             raise ValueError(f"amax_history is {history.dtype}; call .float() on the module to restore it")
         out: Tensor
-        if hopper.suits_fp8(q, k, v, call.scale):
+        if hopper.suits_fp8(q, k, v, call.scale) and not backends.derivative_that_kernels_lack(call):
             direct = not op.is_traced(q, k, v) and not op.needs_gradient(q, k, v, softmax_offset)
             out, _, _, next_history = (_forward if direct else _attention)(
                 q, k, v, softmax_offset, call.causal, call.window, history, call.scale

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 import triton.language as tl
-from judge.pytorch import DEVICE, assert_accurate, bounds, inputs, offsets, packed_inputs
+from judge.pytorch import DEVICE, assert_accurate, bounds, inputs, offsets, packed_inputs, plain
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime.jit import JITFunction
 
@@ -76,6 +77,18 @@ def test_a_learned_scale_gets_its_gradient():
     assert scale.grad != 0
     with pytest.raises(UnsupportedCall, match="has no gradient for scale"):
         attention(*tensors, scale=scale, backend="fused")
+
+
+def test_a_forward_mode_derivative_is_right_or_refused():
+    q, k, v = inputs(8, 8, dtype=torch.float32)
+    step, exact = 1e-4, partial(plain, k=k.double(), v=v.double())
+    expected = (exact(q.double() + step * v.double()) - exact(q.double() - step * v.double())) / (2 * step)
+    _, found = torch.func.jvp(lambda q: attention(q, k, v), (q,), (v,))
+    torch.testing.assert_close(found, expected.float(), rtol=1e-3, atol=1e-3)
+    with forward_ad.dual_level():
+        assert "fused" not in choose_backend(q, k, v).refusals
+        with pytest.raises(UnsupportedCall, match="has no forward-mode derivative"):
+            attention(q, k, forward_ad.make_dual(v, q), backend="fused")
 
 
 @pytest.mark.skipif(not hopper.KNOWN_TRITON, reason="the Hopper kernels are not used with this Triton")
