@@ -27,7 +27,6 @@ from greenlane_worker.checkpoint import Checkpoint
 from greenlane_worker.client import Lease, Refused
 from greenlane_worker.errors import JobFault, MachineFault, PodEnding, Withdrawn
 from greenlane_worker.executors.interface import AttemptContext, Bookmark, Sandbox
-from greenlane_worker.executors.registry import KUBERNETES
 from greenlane_worker.gpus.health import GpuUsage
 from greenlane_worker.lists.facts import GpuFacts
 from greenlane_worker.lists.list_files import BadTestList
@@ -192,11 +191,10 @@ class Attempt:
         own, base = self.assignment, self._checkpoint.base
         if base is None:
             return own
-        has_one_image = self._machine.executor.remote or self._machine.config.executor == KUBERNETES
         differences = {
             "secrets": {name: value for name, value in own.secrets.items() if name in base.secrets},
             "tests": base.tests.model_copy(update={"shard": own.tests.shard}),
-            "image": own.image if has_one_image else base.image,
+            "image": base.image if self._machine.executor.switches_images else own.image,
         }
         return own.model_copy(update=dict(base) | differences)
 

@@ -45,6 +45,7 @@ SEARCH_PATHS = re.compile(r"PATH|LD_LIBRARY_PATH|CUDA_(HOME|PATH)|SSL_CERT_\w+|\
 class Bubblewrap:
     isolates = True
     runs_images = False
+    switches_images = False
     remote = False
 
     def __init__(self, config: WorkerConfig) -> None:

@@ -29,6 +29,7 @@ MAX_PROCESSES = 32768
 class Containers:
     isolates = True
     runs_images = True
+    switches_images = True
     remote = False
 
     def __init__(self, config: WorkerConfig) -> None:

@@ -83,6 +83,8 @@ class Executor(Protocol):
     isolates: bool
     """Each job has processes and mounts of its own."""
     runs_images: bool
+    switches_images: bool
+    """The sandboxes of one attempt may have different images."""
     remote: bool
     """Jobs run on other hosts, which share the worker's home."""
 

@@ -15,6 +15,7 @@ from greenlane_worker.executors.piped import Driver, PipedSandbox
 class Processes:
     isolates = False
     runs_images = False
+    switches_images = False
     remote = False
 
     def __init__(self, config: WorkerConfig) -> None:

@@ -38,6 +38,7 @@ PER_GPU |= dict.fromkeys(("--ntasks-per-gpu", "--gpu-bind", "--gpu-freq", "--gre
 
 class Slurm:
     isolates = False
+    switches_images = False
     remote = True
 
     def __init__(self, config: WorkerConfig) -> None:

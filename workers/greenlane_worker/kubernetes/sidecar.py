@@ -22,6 +22,7 @@ class Sidecar:
     isolates = False
     """Both containers have the folders at the same paths."""
     runs_images = True
+    switches_images = False
     remote = False
 
     def __init__(self, handover: Handover) -> None:
