@@ -3,6 +3,7 @@
 from typing import Any
 
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy.ext.hybrid import hybrid_property
 from sqlalchemy.orm import Mapped, mapped_column, relationship, validates
 
 from greenlane.core.placement.needs import Like
@@ -51,9 +52,9 @@ class Worker(Base):
     joined: Mapped[str | None]
     """The pool whose join token it used."""
 
-    @property
+    @hybrid_property
     def is_controller(self) -> bool:
-        return self.executor == CONTROLLER and self.seen_at is None
+        return (self.executor == CONTROLLER) & (self.seen_at == None)  # noqa: E711 (`is` has no SQL)
 
     @property
     def is_pool(self) -> bool:

@@ -9,14 +9,11 @@ from sqlalchemy.orm import Session, joinedload
 from greenlane.core.states import AttemptState
 from greenlane.store.queries.queue import WAITS_SINCE
 from greenlane.store.tables import Attempt, Job, Queued, Tree, Worker
-from greenlane.store.tables.fleet import CONTROLLER
 from greenlane.store.views.paging import Rows, Slice, after_offset
 
 
 def workers(db: Session, page: Slice) -> Rows[Worker]:
-    is_controller = (Worker.executor == CONTROLLER) & Worker.seen_at.is_(None)
-    query = select(Worker).where(Worker.token_hash.is_not(None), ~is_controller)
-    query = query.order_by(Worker.name)
+    query = select(Worker).where(Worker.token_hash.is_not(None), ~Worker.is_controller).order_by(Worker.name)
     return after_offset(db.scalars(query.offset(page.cursor).limit(page.limit + 1)).all(), page)
 
 
