@@ -104,6 +104,7 @@ def write_history(db: Session, runs: int) -> None:
          shard=1, shards=1, only_waived=False, whole=True, reach={}, flaky=0, done=True, created_at=time_of(N // JOBS))
     fill(db, t.Block, jobs, set_id=N + 1, chunk_id=N % JOBS + 1, **write_tests(db, runs))
     # fmt: on
+    catalog.extend(db, 1, ["test_suite.py::test_new"])
     db.execute(text("DROP TABLE numbers"))
 
 
@@ -159,6 +160,7 @@ def pages(site: SimpleNamespace) -> dict[str, str]:
         "an old PR": f"/repos/{site.repo}/pulls/10007",
         "a long history": "/tests/1",
         "its part on the base": "/tests/1?base_only=true",
+        "a new test of an old suite": f"/tests/{TESTS_OF_A_JOB + 1}",
         "all flaky tests": "/tests?ranking=flaky",
         "tests by name": "/tests?q=onnx",
     }

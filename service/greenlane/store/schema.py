@@ -10,7 +10,7 @@ from greenlane.store.tables import Base
 if TYPE_CHECKING:
     from alembic.config import Config
 
-HEAD = "0017"
+HEAD = "0018"
 """The newest script in `migrations/`. No two scripts may have one number."""
 
 _VERSION = table("alembic_version", column("version_num"))

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from greenlane.core.results import ProcessKey
-from greenlane.store.tables import Chunk, Suite, packing
+from greenlane.store.tables import Block, Chunk, Suite, packing
 from greenlane.store.tables.packing import CHUNK_SIZE
 
 
@@ -51,10 +51,20 @@ def names(db: Session, chunk_id: int) -> list[str]:
 
 
 def extend(db: Session, chunk_id: int, more: Sequence[str]) -> None:
-    every = [*names(db, chunk_id), *more]
-    db.execute(
-        update(Chunk).where(Chunk.id == chunk_id).values(names=packing.pack_texts(every), size=len(every))
-    )
+    known = names(db, chunk_id)
+    newest = db.scalar(select(func.max(Block.id)).where(Block.chunk_id == chunk_id)) or 0
+    every, growth = [*known, *more], [*_growth(db, chunk_id), [len(known), newest]]
+    values = {"names": packing.pack_texts(every), "size": len(every), "growth": growth}
+    db.execute(update(Chunk).where(Chunk.id == chunk_id).values(values))
+
+
+def last_block_before(db: Session, place: Place) -> int:
+    """No block up to this id has a result of the test."""
+    return max((block for first, block in _growth(db, place.chunk.id) if first <= place.slot), default=0)
+
+
+def _growth(db: Session, chunk_id: int) -> list[list[int]]:
+    return db.scalar(select(Chunk.growth).where(Chunk.id == chunk_id)) or []
 
 
 def add_chunk(db: Session, suite_id: int, first_names: Sequence[str]) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from greenlane.core import shards
 from greenlane.core.metrics import readings
 from greenlane.core.metrics.findings import Finding, Result
 from greenlane.core.metrics.plan import Plan
+from greenlane.store.planner import unindexed
 from greenlane.store.tables import Acceptance, Job, Measurement, Pull, Tree
 
 _COMMITS_WITH_LEVELS = 20
@@ -46,7 +47,7 @@ def on_commits(
         Tree.repo_id == job.tree.repo_id,
         Tree.head_sha.in_(shas),
         Tree.kind == "branch",
-        Measurement.job_group == job.spec.group,
+        unindexed(Measurement.job_group) == job.spec.group,
         Measurement.hardware == hardware,
     )
     query = query.options(undefer(Measurement.readings), joinedload(Measurement.job))
@@ -67,7 +68,7 @@ def on_head(db: Session, job: Job) -> list[Finding]:
         Tree.head_sha == job.tree.head_sha,
         Tree.pull_id == job.tree.pull_id,
         Tree.kind == job.tree.kind,
-        Measurement.job_group == job.spec.group,
+        unindexed(Measurement.job_group) == job.spec.group,
     )
     results = db.scalars(query.with_only_columns(Measurement.result).order_by(Measurement.attempt_id))
     return [each for result in results for each in Result(**result or {}).findings]
@@ -84,7 +85,7 @@ def accepted(db: Session, job: Job) -> list[Accepted]:
     """For jobs of its name: its pull request's, or without one, all of the repository's. Newest first."""
     query = select(Acceptance.findings, Tree.head_sha, Pull.id, Pull.number).select_from(Acceptance)
     query = query.join(Tree, Tree.id == Acceptance.tree_id).outerjoin(Pull, Pull.id == Acceptance.pull_id)
-    query = query.where(Tree.repo_id == job.tree.repo_id, Acceptance.job_group == job.spec.group)
+    query = query.where(unindexed(Tree.repo_id) == job.tree.repo_id, Acceptance.job_group == job.spec.group)
     if job.tree.pull_id:
         query = query.where(Acceptance.pull_id == job.tree.pull_id)
     rows = db.execute(query.order_by(Acceptance.id.desc()))
@@ -98,7 +99,7 @@ def accepted(db: Session, job: Job) -> list[Accepted]:
 def along(db: Session, job: Job, hardware: str, shas: Sequence[str]) -> Iterator[tuple[str, list[Result]]]:
     """Those of these commits of a branch on which the job was concluded, in order, with each shard's last result."""
     query = _CONCLUDED.join(Job, Job.id == Measurement.job_id).where(
-        Tree.repo_id == job.tree.repo_id,
+        unindexed(Tree.repo_id) == job.tree.repo_id,
         Tree.kind == "branch",
         Measurement.job_group == job.spec.group,
         Measurement.hardware == hardware,

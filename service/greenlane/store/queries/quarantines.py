@@ -11,6 +11,7 @@ from greenlane.core.parts import Failed
 from greenlane.core.quarantine import MOST_PASSES, Cover, Place
 from greenlane.core.results import CODES
 from greenlane.core.states import JobState
+from greenlane.store.planner import unindexed
 from greenlane.store.queries import branches, records
 from greenlane.store.tables import Block, Failure, Job, Quarantine, ResultSet, Tree, packing
 
@@ -64,7 +65,7 @@ def covering(db: Session, job: Job, now: float) -> list[Cover]:
 
 def _against(repo_id: int, branch: str, since: float) -> ColumnElement[bool]:
     names = Tree.base_branch.in_((branch, f"origin/{branch}"))
-    return (Tree.repo_id == repo_id) & names & (Job.created_at > since)
+    return (unindexed(Tree.repo_id) == repo_id) & names & (Job.created_at > since)
 
 
 def failures(db: Session, repo_id: int, branch: str, test: str, since: float) -> Sequence[Failure]:
@@ -89,7 +90,8 @@ def experiments_for(db: Session, repo_id: int, asked: Sequence[Job]) -> list[Job
     wanted = {(job.tree.base_sha, job.spec.group) for job in asked}
     query = select(Job).join(Tree).where(Tree.repo_id == repo_id, Tree.kind == "branch", ~Job.counts)
     query = query.where(Tree.head_sha.in_({sha for sha, _ in wanted}))
-    ended = db.scalars(query.where(Job.state.in_((JobState.PASSED, JobState.FAILED))).order_by(Job.id.desc()))
+    query = query.where(unindexed(Job.state).in_((JobState.PASSED, JobState.FAILED)))
+    ended = db.scalars(query.order_by(Job.id.desc()))
     found = [
         job for job in ended if job.options.get("probe") and (job.tree.head_sha, job.spec.group) in wanted
     ]
@@ -105,7 +107,7 @@ def results(db: Session, repo_id: int, branch: str, test: str, place: Place) -> 
         return []
     ages = {tree_id: age for age, tree_id in enumerate(line.trees[:_COMMITS])}
     query = select(ResultSet.tree_id, ResultSet.created_at, Job.counts, Block.outcomes).join(Block)
-    query = query.join(Job, Job.id == ResultSet.job_id).where(Block.chunk_id == found.chunk.id)
+    query = query.join(Job, Job.id == ResultSet.job_id).where(unindexed(Block.chunk_id) == found.chunk.id)
     query = query.where(ResultSet.tree_id.in_(ages), ResultSet.done, ResultSet.copy_of.is_(None))
     rows = sorted(db.execute(query), key=lambda row: (ages[row.tree_id], -row.created_at))
     return [

@@ -11,6 +11,7 @@ from greenlane.core.blame.evidence import Record
 from greenlane.core.options import Count, TestKey
 from greenlane.core.pipeline import JobSpec
 from greenlane.core.results import CODES
+from greenlane.store.planner import unindexed
 from greenlane.store.queries import branches, catalog, trees
 from greenlane.store.queries.catalog import Place
 from greenlane.store.tables import Block, Job, ResultSet, Tree, packing
@@ -36,7 +37,8 @@ def of_tests(
     query = query.where(ResultSet.hardware.in_((hardware, "unknown"))) if hardware else query
     records = {}
     for key, place in places(db, tree.repo_id, spec.group, keys):
-        rows = sorted(db.execute(query.where(Block.chunk_id == place.chunk.id)), key=lambda row: ages[row[0]])
+        blocks = db.execute(query.where(unindexed(Block.chunk_id) == place.chunk.id))
+        rows = sorted(blocks, key=lambda row: ages[row[0]])
         every = b"".join(packing.unpack_outcomes(row[1])[place.slot : place.slot + 1] for row in rows)
         codes = [code for code in every if code in (_PASSED, _FLAKY, _FAILED)]
         flakes = codes.count(_FLAKY)

@@ -6,6 +6,7 @@ from sqlalchemy import Select, insert, literal, select, update
 from sqlalchemy.orm import Session, contains_eager
 
 from greenlane.core.states import JobState
+from greenlane.store.planner import unindexed
 from greenlane.store.tables import Artifact, Block, Failure, Job, ResultSet, Split, Tree
 from greenlane.store.tables import Collection as Collected
 
@@ -32,7 +33,9 @@ def reused_on(
 
 def last_passes(db: Session, job: Job) -> Sequence[Job]:
     """Of that name, with any digest."""
-    query = _in(job.tree.repo_id).where(Job.name == job.name, Job.state == JobState.PASSED, Job.counts)
+    query = _in(job.tree.repo_id).where(
+        Job.name == job.name, unindexed(Job.state) == JobState.PASSED, Job.counts
+    )
     return db.scalars(query.limit(_RECENT)).all()
 
 
@@ -48,7 +51,9 @@ def has_failed_on_head(db: Session, job: Job) -> bool:
     """In any shard, on any tree that its pull request or branch has for this commit."""
     tree = job.tree
     query = select(Job).join(Tree).where(Tree.repo_id == tree.repo_id, Tree.head_sha == tree.head_sha)
-    query = query.where(Tree.pull_id == tree.pull_id, Tree.kind == tree.kind, Job.state == JobState.FAILED)
+    query = query.where(
+        Tree.pull_id == tree.pull_id, Tree.kind == tree.kind, unindexed(Job.state) == JobState.FAILED
+    )
     return any(each.spec.group == job.spec.group for each in db.scalars(query))
 
 

@@ -14,7 +14,9 @@ _HOLDING = select(Run).where(Run.id.in_(select(RunJob.run_id).where(RunJob.job_i
 _UNPUBLISHED = (
     select(Run)
     .where(~Run.published)
-    .options(undefer(Run.report), joinedload(Run.tree, innerjoin=True), joinedload(Run.links))
+    .options(undefer(Run.report), joinedload(Run.tree, innerjoin=True))
+    # For an inner join within an outer one, SQLite would first copy out every job there is.
+    .options(joinedload(Run.links).joinedload(RunJob.job, innerjoin=False))
     .order_by(Run.id)
 )
 _OF_PULL = _UNPUBLISHED.where(Run.pull_id == bindparam("pull"))

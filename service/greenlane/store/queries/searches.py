@@ -6,10 +6,11 @@ from sqlalchemy import Text, cast, func, select, update
 from sqlalchemy.orm import Session
 
 from greenlane.core.states import JobState
+from greenlane.store.planner import unindexed
 from greenlane.store.queries.branches import name_of
 from greenlane.store.tables import Failure, Job, Pull, Search, Tree
 
-_VERDICTS = (JobState.PASSED, JobState.FAILED)
+_HAS_VERDICT = Job.counts & unindexed(Job.state).in_((JobState.PASSED, JobState.FAILED))
 _AT_ONCE = 500
 _RECENT_TREES = 200
 
@@ -104,8 +105,10 @@ def on_the_base(db: Session, job: Job) -> ByFailure:
 
 def newest_verdicts(db: Session, repo_id: int, branch: str, group: str | None = None) -> list[Job]:
     """The last job of each name that passed or failed, among the branch's recent commits."""
-    recent = select(Tree.id).where(Tree.repo_id == repo_id, Tree.kind == "branch", Tree.branch == branch)
-    ended = select(Job.name, Job.tree_id, func.max(Job.id)).where(Job.counts, Job.state.in_(_VERDICTS))
+    recent = select(Tree.id).where(
+        unindexed(Tree.repo_id) == repo_id, Tree.kind == "branch", Tree.branch == branch
+    )
+    ended = select(Job.name, Job.tree_id, func.max(Job.id)).where(_HAS_VERDICT)
     ended = ended.where(Job.tree_id.in_(recent.order_by(Tree.id.desc()).limit(_RECENT_TREES)))
     if group is not None:
         ended = ended.where(Job.name.startswith(group, autoescape=True))
@@ -118,7 +121,7 @@ def newest_verdicts(db: Session, repo_id: int, branch: str, group: str | None = 
 def verdicts_on(db: Session, repo_id: int, shas: Sequence[str], group: str) -> dict[str, list[Job]]:
     """For each of these commits of a branch, the last job of each of the group's names that passed or failed."""
     query = select(Tree.head_sha, Job).join(Tree).where(Tree.repo_id == repo_id, Tree.head_sha.in_(shas))
-    query = query.where(Tree.kind == "branch", Job.counts, Job.state.in_(_VERDICTS))
+    query = query.where(Tree.kind == "branch", _HAS_VERDICT)
     found: dict[str, dict[str, Job]] = {}
     for sha, job in db.execute(query.where(Job.name.startswith(group, autoescape=True)).order_by(Job.id)):
         if job.spec.group == group:
@@ -128,8 +131,10 @@ def verdicts_on(db: Session, repo_id: int, shas: Sequence[str], group: str) -> d
 
 def last_passed_sha(db: Session, job: Job, branch: str) -> str | None:
     """Where a job of this name last passed on the branch, which may no longer hold that commit."""
-    query = select(Tree.head_sha).join(Job).where(Tree.repo_id == job.tree.repo_id, Tree.kind == "branch")
-    query = query.where(Tree.branch == branch, Job.name == job.name, Job.counts, Job.state == JobState.PASSED)
+    passed = select(Job.id).where(Job.tree_id == Tree.id, Job.name == job.name, Job.counts)
+    passed = passed.where(unindexed(Job.state) == JobState.PASSED)
+    query = select(Tree.head_sha).where(unindexed(Tree.repo_id) == job.tree.repo_id, Tree.kind == "branch")
+    query = query.where(Tree.branch == branch, passed.exists())
     return db.scalar(query.order_by(Tree.id.desc()).limit(1))
 
 

@@ -6,7 +6,7 @@ block for each chunk. Tallies and branches' states are derived from those, in th
 
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy import JSON, ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from greenlane.store.tables.base import NEVER_REUSE_IDS, Base, Id, only_where
@@ -43,6 +43,8 @@ class Chunk(Base):
     size: Mapped[int]
     capacity: Mapped[int]
     names: Mapped[bytes] = mapped_column(deferred=True)
+    growth: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    """For each addition of names, its first slot and the id of the chunk's newest block before it."""
 
     suite: Mapped[Suite] = relationship(lazy="joined", innerjoin=True)
 

@@ -13,7 +13,7 @@ class Measurement(Base):
     """The declared metrics of one attempt."""
 
     __tablename__ = "measurements"
-    __table_args__ = (Index(None, "tree_id", "job_group"),)
+    __table_args__ = (Index(None, "tree_id", "job_group"), Index(None, "job_group", "hardware", "tree_id"))
 
     attempt_id: Mapped[int] = mapped_column(ForeignKey("attempts.id", ondelete="CASCADE"), primary_key=True)
     job_id: Mapped[int] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), index=True)

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from greenlane.core.metrics import readings, steps
 from greenlane.core.metrics.findings import Finding, Result
+from greenlane.store.planner import unindexed
 from greenlane.store.queries.branches import name_of
 from greenlane.store.tables import Failure, Measurement, Search, Tree
 
@@ -39,10 +40,12 @@ def along(
 ) -> list[Commit]:
     """For these tests or benchmarks, in the order that the commits came."""
     query = select(Tree.head_sha, Measurement.job_id, Measurement.readings, Measurement.result).join(Tree)
-    query = query.where(Tree.repo_id == repo_id, Tree.kind == "branch", Measurement.result.is_not(None))
+    query = query.where(
+        unindexed(Tree.repo_id) == repo_id, Tree.kind == "branch", Measurement.result.is_not(None)
+    )
     query = query.where(Tree.branch.in_({branch, name_of(branch)}))
     query = query.where(Measurement.job_group == group, Measurement.hardware == hardware)
-    newest_first = query.order_by(Tree.id.desc(), Measurement.attempt_id.desc()).limit(MAX_RUNS)
+    newest_first = query.order_by(Measurement.tree_id.desc(), Measurement.attempt_id.desc()).limit(MAX_RUNS)
     commits: dict[str, Commit] = {}
     for sha, job_id, values, result in db.execute(newest_first):
         commit = commits.setdefault(sha, Commit(sha))

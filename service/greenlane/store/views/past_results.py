@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from greenlane.core.results import OUTCOMES, PLAIN, Extra, TestOutcome
-from greenlane.store.queries import branches
+from greenlane.store.planner import unindexed
+from greenlane.store.queries import branches, catalog
 from greenlane.store.queries.catalog import Place
 from greenlane.store.tables import Block, Branch, Job, ResultSet
 from greenlane.store.tables.packing import Unpacked
@@ -18,6 +19,7 @@ from greenlane.store.views.paging import Rows, Slice, after_id
 
 _BLOCKS_AT_ONCE = 64
 _NUMBERS_OF_RUNS = 20
+_BLOCKS_OF_A_NEW_TEST = 1000
 _BLOCKS = select(ResultSet, Block.id, Block.outcomes, Block.data).join(Block).where(ResultSet.done)
 
 
@@ -68,6 +70,7 @@ def page_of(results: Iterable[Result], hardware: str | None, page: Slice, *, by_
 
 def newest_first(db: Session, place: Place) -> Iterator[Result]:
     query = _BLOCKS.where(Block.chunk_id == place.chunk.id, ResultSet.copy_of.is_(None))
+    query = query.where(Block.id > catalog.last_block_before(db, place))
     query = query.order_by(Block.id.desc()).limit(_BLOCKS_AT_ONCE)
     rows = db.execute(query).all()
     while rows:
@@ -78,11 +81,11 @@ def newest_first(db: Session, place: Place) -> Iterator[Result]:
 def on_branch(db: Session, place: Place, branch: Branch | None, *, whole: bool = False) -> Iterator[Result]:
     """The newest commit first, and of one commit, the newest job. `whole` leaves out experiments and reuse."""
     query = _BLOCKS.where(
-        Block.chunk_id == place.chunk.id, ResultSet.job_group == place.chunk.suite.job_group
+        unindexed(Block.chunk_id) == place.chunk.id, ResultSet.job_group == place.chunk.suite.job_group
     )
     if whole:
         query = query.join(Job, Job.id == ResultSet.job_id).where(Job.counts, ResultSet.copy_of.is_(None))
-    for page in branches.pages(branch.trees if branch else []):
+    for page in branches.pages(_since_it_was_added(db, place, branch.trees) if branch else []):
         rows = db.execute(query.where(ResultSet.tree_id.in_(page))).all()
         ordered = sorted(rows, key=lambda row: (page.index(row[0].tree_id), -row[0].job_id))
         yield from _of_test(((row[0], Unpacked(*row[1:])) for row in ordered), place)
@@ -102,6 +105,14 @@ def numbers(
             for name, value in result.numbers.items():
                 values[name].append(value)
     return dict(values)
+
+
+def _since_it_was_added(db: Session, place: Place, tree_ids: Sequence[int]) -> Sequence[int]:
+    """A new test has too few results to fill a page, so the search for them would reach the first commit."""
+    query = select(ResultSet.tree_id).join(Block).where(Block.chunk_id == place.chunk.id)
+    query = query.where(Block.id > catalog.last_block_before(db, place))
+    found = db.scalars(query.limit(_BLOCKS_OF_A_NEW_TEST)).all()
+    return list(filter(set(found).__contains__, tree_ids)) if len(found) < _BLOCKS_OF_A_NEW_TEST else tree_ids
 
 
 def _of_test(blocks: Iterable[tuple[ResultSet, Unpacked]], place: Place) -> Iterator[Result]:
