@@ -73,6 +73,9 @@ def explain(call: Call) -> Choice:
 
 def run(backend: str, call: Call) -> Tensor:
     q, k, v = call.q, call.k, call.v
+    scale: object = call.scale
+    if isinstance(scale, Tensor) and backend != "unfused":
+        call = call._replace(scale=scale.item())
     if backend == "fused":
         return op.run(*call)
     if backend == "unfused":

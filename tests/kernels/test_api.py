@@ -77,6 +77,8 @@ def test_a_learned_scale_gets_its_gradient():
     assert scale.grad != 0
     with pytest.raises(UnsupportedCall, match="has no gradient for scale"):
         attention(*tensors, scale=scale, backend="fused")
+    with torch.no_grad():
+        assert torch.equal(attention(*tensors, scale=scale), attention(*tensors, scale=scale.item()))
 
 
 def test_a_forward_mode_derivative_is_right_or_refused():
