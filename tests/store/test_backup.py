@@ -3,12 +3,13 @@ import json
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import select, text
+from sqlalchemy import delete, select, text
 
 from greenlane.store import schema
 from greenlane.store.backup import BadBackup, back_up, restore
-from greenlane.store.tables import Base
-from support import rows
+from greenlane.store.tables import Base, Block
+from greenlane.store.views import past_results
+from support import results, rows
 from support.rows import DAY, NOW
 from support.stores import context, migrated_database
 
@@ -52,6 +53,20 @@ def test_a_backup_restores_on_the_other_database_and_work_goes_on(ctx, postgres,
         restore(new.db, new.files, tmp_path / "backup")
         assert contents(new) == contents(ctx)
         assert rows.history(new, 3, NOW + DAY) == 3
+
+
+def test_a_test_whose_results_had_expired_shows_its_new_ones(ctx, tmp_path):
+    with context(tmp_path / "old") as old:
+        results.passing_job(old, 1, "first")
+        results.passing_job(old, 2, "first", "added")
+        with old.db.write() as db:
+            db.execute(delete(Block))
+        back_up(old.db, old.files, tmp_path / "backup")
+    restore(ctx.db, ctx.files, tmp_path / "backup")
+    job = results.passing_job(ctx, 3, "first", "added")
+    with ctx.db.read() as db:
+        found = past_results.newest_first(db, results.places(db, 1)["added"])
+        assert [each.job_id for each in found] == [job.id]
 
 
 def test_new_attempts_do_not_inherit_logs_that_outlived_the_database(ctx, saved):

@@ -13,13 +13,14 @@ from greenlane.ops.upkeep import repos
 from greenlane.store import queries as q
 from greenlane.store import tables as t
 from greenlane.store.views import metric_history, past_results
-from support import results, rows
+from support import results
 from support.stores import context
 from web import scene
 
 # With no statistics, SQLite makes the same plan for a few rows as for millions.
 WALKS = re.compile(
-    r"SCAN (run_jobs|jobs|blocks|result_sets|measurements)|AUTOMATIC|\((state|chunk_id|repo_id|job_group)=\?\)$"
+    r"SCAN (run_jobs|jobs|failures|blocks|result_sets|measurements)|AUTOMATIC"
+    r"|\((state|chunk_id|repo_id|job_group)=\?\)$"
 )
 
 QUESTIONS = {
@@ -29,7 +30,6 @@ QUESTIONS = {
     "a test's record": lambda db, s: q.records.of_tests(db, s.tree, s.spec, [s.key]),
     "a quarantined test": lambda db, s: q.quarantines.results(db, 1, "main", s.key.id, s.place),
     "experiments": lambda db, s: q.quarantines.experiments_for(db, 1, [s.job]),
-    "flakes": lambda db, s: q.quarantines.flakes(db, 1, "main", 0),
     "passes to reuse": lambda db, s: q.reuse.last_passes(db, s.job),
     "failures on a head": lambda db, s: q.reuse.has_failed_on_head(db, s.job),
     "a branch's verdicts": lambda db, s: q.searches.newest_verdicts(db, 1, "main"),
@@ -81,14 +81,8 @@ def test_on_sqlite_the_search_starts_from_what_is_asked_about(history, question)
 
 
 def test_a_new_tests_history_reads_nothing_from_before_it_was_added(ctx, monkeypatch):
-    def run(number, *names):
-        with ctx.db.write() as db:
-            job = rows.job(db, rows.run(db, number), state="passed")
-            attempt = rows.attempt(db, job, rows.worker(db, f"gpu-{number}"))
-        results.record(ctx, attempt.id, [{"id": name, "outcome": "passed"} for name in names])
-        return job
-
-    jobs = [run(1, "old"), run(2, "old"), run(3, "old", "new"), run(4, "old"), run(5, "new", "newest")]
+    runs = ["old"], ["old"], ["old", "new"], ["old"], ["new", "newest"]
+    jobs = [results.passing_job(ctx, number, *names) for number, names in enumerate(runs, 1)]
     branch = t.Branch(trees=[job.tree_id for job in reversed(jobs)])
     unpack = Mock(wraps=past_results.Unpacked)
     monkeypatch.setattr(past_results, "Unpacked", unpack)

@@ -10,6 +10,7 @@ from greenlane.core.results import Results, ResultsByProcess, Seen
 from greenlane.ops.history import recording
 from greenlane.store import queries
 from greenlane.store import tables as t
+from support import rows
 
 PROCESS = (0, "pytest")
 
@@ -31,6 +32,15 @@ def record(ctx, attempt_id, tests, *, at=None, complete=None, unfinished=0):
         for key, test_id in recorded.test_ids.items():
             its_own = t.Failure.attempt_id == attempt_id, t.Failure.node_id == key.id
             db.execute(update(t.Failure).where(*its_own).values(test_id=test_id))
+
+
+def passing_job(ctx, number, *names):
+    """Of a new run, in which these tests passed."""
+    with ctx.db.write() as db:
+        job = rows.job(db, rows.run(db, number), state="passed")
+        attempt = rows.attempt(db, job, rows.worker(db, f"gpu-{number}"))
+    record(ctx, attempt.id, [{"id": name, "outcome": "passed"} for name in names])
+    return job
 
 
 def places(db, repo_id):

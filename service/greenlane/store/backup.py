@@ -22,7 +22,7 @@ from greenlane.store.blobs.folder import Folder, flush_to_disk
 from greenlane.store.blobs.interface import Files, checked
 from greenlane.store.blobs.logs import Logs
 from greenlane.store.database import Database
-from greenlane.store.tables import JoinToken
+from greenlane.store.tables import Base, Chunk, JoinToken
 
 MANIFEST = "backup.json"
 _ROWS_AT_ONCE = 500
@@ -83,6 +83,9 @@ def restore(database: Database, files: Files, folder: Path) -> Manifest:
     schema.upgrade(database)
     with database.write() as db:
         db.execute(sa.delete(JoinToken))  # They may have been used since, and found by the job.
+        # Retention may have deleted the blocks that chunks name. Results under those ids would be passed over.
+        named = (block for growth in db.scalars(sa.select(Chunk.growth)) for _, block in growth or ())
+        _continue_ids(db, Base.metadata.tables["blocks"], max(named, default=0))
     return manifest
 
 

@@ -65,7 +65,7 @@ def covering(db: Session, job: Job, now: float) -> list[Cover]:
 
 def _against(repo_id: int, branch: str, since: float) -> ColumnElement[bool]:
     names = Tree.base_branch.in_((branch, f"origin/{branch}"))
-    return (unindexed(Tree.repo_id) == repo_id) & names & (Job.created_at > since)
+    return (Tree.repo_id == repo_id) & names & (Job.created_at > since)
 
 
 def failures(db: Session, repo_id: int, branch: str, test: str, since: float) -> Sequence[Failure]:
