@@ -128,7 +128,7 @@ def print_comparison(title: str, peer: str, results: Iterable[tuple[str, list[fl
 def family(shapes: list[Shape]) -> None:
     def measure(shape: Shape) -> tuple[str, list[float]]:
         contenders: dict[str, Attend] = {
-            "fused": partial(attention, causal=shape.causal, backend="fused"),
+            "fused": partial(attention, causal=shape.causal, backend="fused", preserve_layout=True),
             "cuDNN": partial(cudnn, causal=shape.causal),
         }
         return str(shape), compare(contenders, model_inputs(shape), 4 * shape.pairs * shape.heads * shape.dim)
@@ -139,27 +139,37 @@ def family(shapes: list[Shape]) -> None:
 
 def default(shapes: list[Shape]) -> None:
     """The GPU time of the default's choice over that of the fastest back end."""
-    heading("dim, batch × length, heads / key heads", "inference / training", "÷ the fastest, GPU time")
-    ratios = []
+    heading(
+        "dim, batch × length, heads / key heads",
+        "inference / training",
+        "÷ the fastest, GPU time",
+        "the same for inference without `preserve_layout`",
+    )
+    ratios, plain_ratios = [], []
     for shape in shapes:
         tensors = model_inputs(shape)
-        call = partial(attention, causal=shape.causal)
-        choices = [choose_backend(*tensors, causal=shape.causal)]
+        call, choose = (
+            partial(each, causal=shape.causal, preserve_layout=True) for each in (attention, choose_backend)
+        )
+        choices = [choose(*tensors)]
         able = {
             name: partial(call, backend=name)
             for name in ("fused", "cudnn", "flash")
             if name not in choices[0].refusals
         }
-        times = [milliseconds({name: partial(attend, *tensors) for name, attend in able.items()})]
+        inference = {name: partial(attend, *tensors) for name, attend in able.items()}
+        times = [milliseconds(inference | {"plain": partial(attention, *tensors, causal=shape.causal)})]
+        plain_ratios.append(times[0].pop("plain") / min(times[0].values()))
         if shape.queries is None:
             times.append(milliseconds(passes(able, tensors)[1]))
-            choices.append(choose_backend(*tensors, causal=shape.causal))
+            choices.append(choose(*tensors))
         names = [choice.backend for choice in choices]
         found = [each[name] / min(each.values()) for name, each in zip(names, times, strict=True)]
-        row(str(shape), " / ".join(names), slashed(found, 2))
         ratios += found
-    row("within 5%", "", f"{sum(ratio <= 1.05 for ratio in ratios)} of {len(ratios)}")
-    row("highest", "", f"{max(ratios):.2f}")
+        row(str(shape), " / ".join(names), slashed(found, 2), f"{plain_ratios[-1]:.2f}")
+    columns = (ratios, plain_ratios)
+    row("within 5%", "", *(f"{sum(ratio <= 1.05 for ratio in each)} of {len(each)}" for each in columns))
+    row("highest", "", *(f"{max(each):.2f}" for each in columns))
 
 
 def packed(seed: int) -> None:

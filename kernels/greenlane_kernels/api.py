@@ -23,6 +23,7 @@ def attention(
     backend: str | None = None,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    preserve_layout: bool = False,
 ) -> Tensor:
     """Attention over tensors shaped (batch, heads, length, dim). A query that sees no key gives zeros.
 
@@ -40,10 +41,15 @@ def attention(
         cu_seqlens: int32, shape (sequences + 1,): where each packed sequence starts, and then their total
             length. With it, tensors are shaped (tokens, heads, dim), and each sequence attends to itself.
         cu_seqlens_k: The same for the keys, if their lengths differ from the queries'.
+        preserve_layout: Store the output's axes in the same order as those of `q`. Where `q` is a transposed
+            projection, this saves copying the output before the next one.
     """
     call = checked_call(
-        q, k, v, causal, window, softmax_offset, skip_softmax_threshold, scale, cu_seqlens, cu_seqlens_k
-    )
+        q, k, v, causal, window, softmax_offset, skip_softmax_threshold, scale, cu_seqlens, cu_seqlens_k,
+        preserve_layout,
+    )  # fmt: skip
+    if backend is None:
+        call = backends.with_default_layout(call)
     return backends.run(backends.choose(call, backend), call)
 
 
@@ -59,12 +65,14 @@ def choose_backend(
     scale: float | None = None,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    preserve_layout: bool = False,
 ) -> Choice:
     """The back end that `attention` would pick for these arguments, and why."""
     call = checked_call(
-        q, k, v, causal, window, softmax_offset, skip_softmax_threshold, scale, cu_seqlens, cu_seqlens_k
-    )
-    return backends.explain(call)
+        q, k, v, causal, window, softmax_offset, skip_softmax_threshold, scale, cu_seqlens, cu_seqlens_k,
+        preserve_layout,
+    )  # fmt: skip
+    return backends.explain(backends.with_default_layout(call))
 
 
 def checked_call(
@@ -78,6 +86,7 @@ def checked_call(
     scale: float | None,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    preserve_layout: bool = False,
 ) -> Call:
     _check_tensors(q, k, v, softmax_offset, cu_seqlens, cu_seqlens_k)
     if scale is None:
@@ -94,8 +103,9 @@ def checked_call(
             raise ValueError("skip_softmax_threshold is for inference; call under torch.no_grad()")
     reach = None if window is None else list(window_reach(window))
     return Call(
-        q, k, v, softmax_offset, bool(causal), reach, skip_softmax_threshold, scale, cu_seqlens, cu_seqlens_k
-    )
+        q, k, v, softmax_offset, bool(causal), reach, skip_softmax_threshold, scale, cu_seqlens, cu_seqlens_k,
+        bool(preserve_layout),
+    )  # fmt: skip
 
 
 def _check_tensors(

@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from greenlane_kernels import hopper, interpreter, op, ranking, unfused
-from greenlane_kernels.geometry import band_of
+from greenlane_kernels.geometry import band_of, result_strides
 from greenlane_kernels.launch import capability, multiprocessors
 from greenlane_kernels.packing import packing_of
 
@@ -39,12 +39,28 @@ class Call(NamedTuple):
     scale: float
     cu_seqlens: Tensor | None
     cu_seqlens_k: Tensor | None
+    preserve_layout: bool
 
 
 class Choice(NamedTuple):
     backend: str
     reason: str
     refusals: dict[str, str]
+
+
+def with_default_layout(call: Call) -> Call:
+    """The call, for a caller who names no back end.
+
+    Programs `view` the output, so its layout must not follow whichever back end is the fastest. It is that of
+    PyTorch's kernels where they can do the call, except for decoding and the two usual head sizes.
+    """
+    q = call.q
+    if call.preserve_layout or q.is_contiguous():
+        return call
+    length, dim = q.shape[-2:]
+    if length == 1 or (length > 32 and dim in (64, 128)) or refusal("flash", call):
+        return call
+    return call._replace(preserve_layout=True)
 
 
 def choose(call: Call, named: str | None) -> str:
@@ -84,7 +100,10 @@ def run(backend: str, call: Call) -> Tensor:
                 q, k, v, call.softmax_offset, call.causal, call.window, call.scale, packing
             )
         band = band_of(q.shape[2], k.shape[2], call.causal, call.window)
-        return unfused.attention(q, k, v, call.softmax_offset, band, call.scale)
+        out = unfused.attention(q, k, v, call.softmax_offset, band, call.scale)
+        if not call.preserve_layout:
+            return out
+        return out.new_empty_strided(out.shape, result_strides(out.shape, q.stride())).copy_(out)
     if backend == "cudnn" and not op.is_traced(q, k, v):
         # Selecting a back end for the public call costs as much Python as the call itself.
         keeps_lse = op.needs_gradient(q, k, v, None)
@@ -127,6 +146,8 @@ def _order(call: Call) -> tuple[str, ...]:
     if not hopper.suits(q, k, v, call.scale):
         return TUNED_ORDER if q.shape[2] == 1 else GPU_ORDER
     if op.needs_gradient(q, k, v, call.softmax_offset):
+        return TUNED_ORDER
+    if not (call.preserve_layout or q.is_contiguous()):  # cuDNN always stores its output like q.
         return TUNED_ORDER
     short = ranking.cudnn_leads_forward(q.shape, k.shape, multiprocessors(q.get_device()))
     return SHORT_ORDER if short else TUNED_ORDER

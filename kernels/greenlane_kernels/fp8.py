@@ -24,15 +24,22 @@ class Fp8Attention(nn.Module):
     """
 
     amax_history: Tensor
+    preserve_layout = False  # For modules that were pickled without it.
 
     def __init__(
-        self, *, causal: bool = False, window: Window = None, scale: float | None = None, history: int = 16
+        self,
+        *,
+        causal: bool = False,
+        window: Window = None,
+        scale: float | None = None,
+        history: int = 16,
+        preserve_layout: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(history, int) or not 1 <= history <= MAX_HISTORY:
             raise ValueError(f"history is {history!r}; it must be a number of steps from 1 to {MAX_HISTORY}")
         window_reach(window)
-        self.causal, self.window, self.scale = causal, window, scale
+        self.causal, self.window, self.scale, self.preserve_layout = causal, window, scale, preserve_layout
         self.register_buffer("amax_history", torch.zeros(history, 3, dtype=torch.float32))
 
     def descales(self) -> Tensor:
@@ -43,7 +50,18 @@ class Fp8Attention(nn.Module):
         return rounded.view(torch.float32).masked_fill(rounded == 0, 1.0)
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, *, softmax_offset: Tensor | None = None) -> Tensor:
-        call = checked_call(q, k, v, self.causal, self.window, softmax_offset, None, self.scale)
+        call = checked_call(
+            q,
+            k,
+            v,
+            self.causal,
+            self.window,
+            softmax_offset,
+            None,
+            self.scale,
+            preserve_layout=self.preserve_layout,
+        )
+        call = backends.with_default_layout(call)
         if self.amax_history.device != q.device:
             raise ValueError(f"the module is on {self.amax_history.device} and q on {q.device}; use .to()")
         history = self.amax_history
@@ -53,7 +71,7 @@ class Fp8Attention(nn.Module):
         if hopper.suits_fp8(q, k, v, call.scale) and not backends.derivative_that_kernels_lack(call):
             direct = not op.is_traced(q, k, v) and not op.needs_gradient(q, k, v, softmax_offset)
             out, _, _, next_history = (_forward if direct else _attention)(
-                q, k, v, softmax_offset, call.causal, call.window, history, call.scale
+                q, k, v, softmax_offset, call.causal, call.window, history, call.scale, call.preserve_layout
             )
         else:
             descales = self.descales()
@@ -94,11 +112,12 @@ def _forward(
     window: list[int] | None,
     history: Tensor,
     scale: float,
+    preserve_layout: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The output, `lse`, the descales that were used, and the history after this step."""
     band = band_of(q.shape[2], k.shape[2], causal, window)
     with torch.cuda.device(q.get_device()):
-        return hopper.fp8_forward(q, k, v, softmax_offset, band, scale, history)
+        return hopper.fp8_forward(q, k, v, softmax_offset, band, scale, history, preserve_layout)
 
 
 _attention = torch.library.custom_op(
@@ -108,9 +127,9 @@ _attention = torch.library.custom_op(
 
 @_attention.register_fake
 def _shapes(q: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    history = others[5]
+    *_, history, _scale, preserve_layout = others
     return (
-        fused.new_result(q),
+        fused.new_output(q, preserve_layout),
         fused.new_row_values(q),
         history.new_empty(3),
         history.new_empty(history.shape),
@@ -130,7 +149,7 @@ def _rounded_shape(x: Tensor, *_: Any) -> Tensor:
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    q, k, v, softmax_offset, ctx.causal, ctx.window, _, ctx.scale = inputs
+    q, k, v, softmax_offset, ctx.causal, ctx.window, _, ctx.scale, _ = inputs
     ctx.save_for_backward(q, k, v, softmax_offset, *output[:3])
     ctx.mark_non_differentiable(*output[1:])
 
@@ -140,7 +159,7 @@ def _gradients(ctx: Any, d_out: Tensor, *_: Tensor | None) -> tuple[Tensor | Non
     q, k, v = (_rounded_in_one_pass(x.detach(), descales, i) for i, x in enumerate(inputs))
     dq, dk, dv, delta = op.attention_backward(d_out, q, k, v, out, lse, ctx.causal, ctx.window, ctx.scale)
     d_offset = None if offset is None else fused.offset_gradient(offset, lse, delta)
-    return dq, dk, dv, d_offset, None, None, None, None
+    return dq, dk, dv, d_offset, None, None, None, None, None
 
 
 _attention.register_autograd(_gradients, setup_context=_save_for_backward)

@@ -28,16 +28,21 @@ def forward(
     scale: float,
     skip_softmax_threshold: float | None = None,
     packing: Packing | None = None,
+    preserve_layout: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The output and `lse`."""
     if _is_on_another_gpu(q):
         with torch.cuda.device(q.device):
-            return forward(q, k, v, softmax_offset, band, scale, skip_softmax_threshold, packing)
+            return forward(
+                q, k, v, softmax_offset, band, scale, skip_softmax_threshold, packing, preserve_layout
+            )
     if softmax_offset is not None:
         softmax_offset = softmax_offset.contiguous()
     if hopper.suits(q, k, v, scale):
-        return hopper.forward(q, k, v, softmax_offset, band, scale, skip_softmax_threshold, packing)
-    out, lse = new_result(q), new_row_values(q)
+        return hopper.forward(
+            q, k, v, softmax_offset, band, scale, skip_softmax_threshold, packing, preserve_layout
+        )
+    out, lse = new_output(q, preserve_layout), new_row_values(q)
     if q.numel() == 0 or k.numel() == 0:
         return out.zero_(), lse.fill_(-math.inf)
     hopper.warn_if_unavailable(q)
@@ -76,6 +81,10 @@ def offset_gradient(softmax_offset: Tensor, lse: Tensor, delta: Tensor) -> Tenso
     """The offset is a key whose value is zero, so its logit's gradient is `-weight * delta`."""
     weight = torch.exp2(softmax_offset[:, None] * LOG2_E - lse).masked_fill(lse == -math.inf, 0)
     return -(weight * delta).sum(dim=(0, 2))
+
+
+def new_output(q: Tensor, preserve_layout: bool) -> Tensor:
+    return new_result(q) if preserve_layout else q.new_empty(q.shape)
 
 
 def new_result(x: Tensor) -> Tensor:

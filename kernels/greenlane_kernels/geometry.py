@@ -64,13 +64,18 @@ def sizes_of(shape: Sequence[int]) -> Sequence[int]:
 
 
 def result_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
-    """A result is stored as (batch, length, heads, dim) if its input is, so that the next reshape is free."""
+    """Strides without gaps, with batch, heads and length in the order that `strides` has them."""
     if len(shape) == 3:
         return shape[1] * shape[2], shape[2], 1
-    _, heads, length, dim = shape
-    if 0 < strides[1] < strides[2]:
-        return length * heads * dim, dim, heads * dim, 1
-    return heads * length * dim, length * dim, dim, 1
+    # `torch.compile` cannot trace `sorted` over symbolic strides. A broadcast axis keeps its place.
+    order = [2, 1, 0]
+    for inner, outer in ((0, 1), (0, 2), (1, 2)):
+        if strides[order[inner]] > strides[order[outer]] > 0:
+            order[inner], order[outer] = order[outer], order[inner]
+    result, step = [1] * 4, shape[3]
+    for axis in order:
+        result[axis], step = step, step * shape[axis]
+    return tuple(result)
 
 
 def check_shapes(

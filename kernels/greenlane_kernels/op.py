@@ -55,10 +55,13 @@ def _forward(
     scale: float,
     cu_seqlens: Tensor | None = None,
     cu_seqlens_k: Tensor | None = None,
+    preserve_layout: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The output, and the base-2 logarithm of each row's softmax denominator (no gradient)."""
     band, packing = _band(q, k, causal, window), packing_of(cu_seqlens, cu_seqlens_k)
-    return fused.forward(q, k, v, softmax_offset, band, scale, skip_softmax_threshold, packing)
+    return fused.forward(
+        q, k, v, softmax_offset, band, scale, skip_softmax_threshold, packing, preserve_layout
+    )
 
 
 def _backward(
@@ -95,8 +98,9 @@ attention_backward = torch.library.custom_op("greenlane::attention_backward", _b
 
 
 @attention.register_fake
-def _forward_shapes(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return fused.new_result(q), fused.new_row_values(q)
+def _forward_shapes(q: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    preserve_layout = others[9:] == (True,)  # PyTorch leaves out trailing defaults.
+    return fused.new_output(q, preserve_layout), fused.new_row_values(q)
 
 
 @attention_backward.register_fake
@@ -106,7 +110,7 @@ def _backward_shapes(d_out: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) ->
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.options = inputs[4:8]
-    ctx.save_for_backward(*inputs[:4], *output, *inputs[8:])
+    ctx.save_for_backward(*inputs[:4], *output, *inputs[8:10])
 
 
 def _gradients(ctx: Any, d_out: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:

@@ -102,9 +102,9 @@ def test_plans_are_remembered_by_the_values_of_options(monkeypatch):
     )
     (q, k, v), band = inputs(8, 8), Band(-8, 8)
     for number in (0.5, torch.tensor(0.5)):
-        hopper.forward(q, k, v, None, band, number, number, None)
+        hopper.forward(q, k, v, None, band, number, number, None, False)
         hopper.backward(q, q, k, v, q, q, band, number, None, False)
-        hopper.fp8_forward(q, k, v, None, band, number, q)
+        hopper.fp8_forward(q, k, v, None, band, number, q, False)
     assert set(keys[:3]) == set(keys[3:])
 
 

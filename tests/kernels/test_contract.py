@@ -18,7 +18,7 @@ ALIASES = {
     "window": {"low", "high"},
     "skip_softmax_threshold": {"log2_threshold"},
 }
-EXCLUDED = {"backend": "chooses the kernel"}
+EXCLUDED = {"backend": "chooses the kernel", "preserve_layout": "sets only the strides of the output"}
 # Written by the kernel, so their contents at launch mean nothing; and the order of tiles, which follows the mask.
 IGNORED = {"out", "lse", "counter", "section", "tail"}
 
@@ -58,7 +58,7 @@ def routes(monkeypatch):
         base = {"q": q, "k": k, "v": v, "causal": False, "window": (50, 40), "softmax_offset": offsets()}
         base |= {"skip_softmax_threshold": threshold, "scale": 0.1, "backend": "fused"}
         changes = {"q": q + 1, "k": k + 1, "v": v + 1, "causal": True, "window": (30, 20), "scale": 0.2}
-        changes |= {"softmax_offset": offsets() + 1, "backend": "fused"}
+        changes |= {"softmax_offset": offsets() + 1, "backend": "fused", "preserve_layout": True}
         changes["skip_softmax_threshold"] = threshold and threshold * 2
         changes |= {"cu_seqlens": bounds([30, 70]), "cu_seqlens_k": bounds([20, 80])}
         tensors, packing = packed_inputs([40, 60], [50, 50])
@@ -103,7 +103,7 @@ def test_every_argument_reaches_the_kernel_that_does_not_skip(routes):
 def test_the_op_has_the_public_names():
     attention(*inputs(0, 0))
     names = {argument.name for argument in torch.ops.greenlane.attention.default._schema.arguments}
-    assert names == set(inspect.signature(attention).parameters) - set(EXCLUDED)
+    assert names == set(inspect.signature(attention).parameters) - {"backend"}
 
 
 def test_a_dropped_a_new_and_a_misrouted_argument_are_caught(routes):
@@ -113,7 +113,7 @@ def test_a_dropped_a_new_and_a_misrouted_argument_are_caught(routes):
             q, v, k, **options, softmax_offset=torch.zeros(2, device=DEVICE), scale=scale, backend=backend
         )
 
-    assert breaches(routes(faulty)) == [
+    assert breaches(routes(faulty), excluded={"backend": "chooses the kernel"}) == [
         "k arrives as ['v']",
         "v arrives as ['k']",
         "softmax_offset does not reach the kernel",

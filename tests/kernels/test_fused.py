@@ -124,12 +124,6 @@ def test_packed_sequences_cut_from_one_projection():
     assert_accurate(fused, *torch.stack(tensors, dim=1).unbind(1), **bounds, causal=True)
 
 
-def test_results_are_stored_as_their_inputs_are():
-    q, k, v = inputs(40, 40, batch=2)
-    q = q.transpose(1, 2).contiguous().transpose(1, 2)
-    assert [x.stride() for x in results(fused, [q, k, v], v)] == [x.stride() for x in (q, q, k, v)]
-
-
 def test_logits_that_keep_rising():
     """The Hopper kernels let a row's peak lag, and rescale only when it falls far behind."""
     q, k, v = inputs(70, 700, heads=1, dtype=torch.float16)

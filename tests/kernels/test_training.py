@@ -1,5 +1,7 @@
 """A small encoder learns a task that only attention can solve: name the token at the mirrored position."""
 
+from functools import partial
+
 import pytest
 import torch
 from judge.pytorch import DEVICE
@@ -21,7 +23,7 @@ class Encoder(nn.Module):
         self.positions = nn.Parameter(torch.randn(LENGTH, width))
         self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.offset = nn.Parameter(torch.zeros(HEADS))
-        self.attend = Fp8Attention() if fp8 else attention
+        self.attend = Fp8Attention(preserve_layout=True) if fp8 else partial(attention, preserve_layout=True)
         self.project = nn.Linear(width, width)
         self.feed = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width)

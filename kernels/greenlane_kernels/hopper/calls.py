@@ -39,13 +39,13 @@ class Plan(NamedTuple):
 
 def forward(
     q: Tensor, k: Tensor, v: Tensor, softmax_offset: Tensor | None, band: Band, scale: float,
-    skip_softmax_threshold: float | None, packing: Packing | None,
+    skip_softmax_threshold: float | None, packing: Packing | None, preserve_layout: bool,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The output and `lse`."""
     tensors = _run(
         _forward_plan, {"q": q, "k": k, "v": v, "softmax_offset": q if softmax_offset is None else softmax_offset},
         packing, (q.stride(), k.stride(), v.stride()), softmax_offset is not None, band, float(scale),
-        None if skip_softmax_threshold is None else float(skip_softmax_threshold),
+        None if skip_softmax_threshold is None else float(skip_softmax_threshold), preserve_layout,
     )  # fmt: skip
     return tensors["out"], tensors["lse"]
 
@@ -64,13 +64,15 @@ def backward(
 
 
 def fp8_forward(
-    q: Tensor, k: Tensor, v: Tensor, softmax_offset: Tensor | None, band: Band, scale: float, history: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    q: Tensor, k: Tensor, v: Tensor, softmax_offset: Tensor | None, band: Band, scale: float, history: Tensor,
+    preserve_layout: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
     """The output, `lse`, the descales that `history` gave, and the history after this step."""
     offset = q if softmax_offset is None else softmax_offset.contiguous()
     tensors = _run(
         _fp8_plan, {"q": q, "k": k, "v": v, "softmax_offset": offset, "history": history.contiguous()}, None,
         (q.stride(), k.stride(), v.stride()), softmax_offset is not None, band, float(scale), history.shape[0],
+        preserve_layout,
     )  # fmt: skip
     return tensors["out"], tensors["lse"], tensors["descales"], tensors["next_history"]
 
@@ -106,10 +108,10 @@ def _run(
 @functools.lru_cache(REMEMBERED_PLANS)
 def _forward_plan(
     device: int, dtype: torch.dtype, q_shape: Sizes, k_shape: Sizes, sequences: int, strides: tuple[Sizes, ...],
-    has_offset: bool, band: Band, scale: float, skip_softmax_threshold: float | None,
+    has_offset: bool, band: Band, scale: float, skip_softmax_threshold: float | None, preserve_layout: bool,
 ) -> Plan:  # fmt: skip
     given = _operands({"q": q_shape, "k": k_shape, "v": k_shape}, strides, dtype)
-    out, lse = given[0].result("out"), _row_values("lse", given[0])
+    out, lse = _output(given[0], preserve_layout), _row_values("lse", given[0])
     skips = bool(skip_softmax_threshold)
     if not ranking.hopper_leads_forward(q_shape, k_shape, band, multiprocessors(device), skips=skips):
         inputs = [x.with_whole_rows() for x in given]
@@ -148,11 +150,11 @@ def _backward_plan(
 @functools.lru_cache(REMEMBERED_PLANS)
 def _fp8_plan(
     device: int, dtype: torch.dtype, q_shape: Sizes, k_shape: Sizes, sequences: int, strides: tuple[Sizes, ...],
-    has_offset: bool, band: Band, scale: float, steps: int,
+    has_offset: bool, band: Band, scale: float, steps: int, preserve_layout: bool,
 ) -> Plan:  # fmt: skip
     given = _operands({"q": q_shape, "k": k_shape, "v": k_shape}, strides, dtype)
     q, k, v = (x.readable() for x in given)
-    out = given[0].result("out")
+    out = _output(given[0], preserve_layout)
     k8, v8, casts = quantize.plan(k, v, steps)
     launch = forward_pass.plan(device, q, k8, v8, out, has_offset, band, scale, None, sequences)
     state = (
@@ -166,6 +168,10 @@ def _operands(shapes: dict[str, Sizes], strides: tuple[Sizes, ...], dtype: torch
     return [
         Operand(name, tuple(shapes[name]), each, dtype) for name, each in zip(shapes, strides, strict=True)
     ]
+
+
+def _output(q: Operand, preserve_layout: bool) -> Operand:
+    return q.result("out") if preserve_layout else contiguous("out", q.shape, q.dtype)
 
 
 def _row_values(name: str, q: Operand) -> Operand:

@@ -45,7 +45,7 @@ def main():
     for shape, sequences in [((1, 2, 256, 128), 0), ((256, 2, 256), 3)]:
         call = (0, torch.bfloat16, shape, shape, sequences)
         strides = torch.empty(shape).stride()
-        calls._forward_plan(*call, (strides,) * 3, False, Band(-256, 0), 0.1, None)
+        calls._forward_plan(*call, (strides,) * 3, False, Band(-256, 0), 0.1, None, False)
         calls._backward_plan(*call, (strides,) * 5, Band(-256, 0), 0.1, False, False)
 
 

@@ -1,0 +1,164 @@
+"""How outputs and gradients are stored. Programs call `view` on them, which works for only one layout."""
+
+import io
+from functools import partial
+
+import pytest
+import torch
+from judge.pytorch import DEVICE, assert_accurate, inputs, needs_gpu, offsets, results
+
+from greenlane_kernels import Fp8Attention, attention, backends, choose_backend, hopper, op
+from greenlane_kernels.geometry import Band
+
+fused = partial(attention, backend="fused")
+ORDERS = {"batch-first": (0, 2, 1, 3), "sequence-first": (2, 0, 1, 3)}
+every_order = pytest.mark.parametrize("order", ORDERS.values(), ids=list(ORDERS))
+# On Hopper, each length has its own kernels.
+every_kernel = pytest.mark.parametrize("length", [20, 70] if DEVICE == "cuda" else [20])
+
+
+def stored(order, length, **sizes):
+    """q, k and v, with their axes in memory in this order."""
+    back = [order.index(axis) for axis in range(4)]
+    return [x.permute(order).contiguous().permute(back) for x in inputs(length, length, batch=2, **sizes)]
+
+
+@every_order
+@every_kernel
+@pytest.mark.parametrize("preserve_layout", [False, True])
+def test_fused_is_contiguous_unless_asked_and_gradients_follow_their_inputs(order, length, preserve_layout):
+    tensors, call = stored(order, length), partial(fused, preserve_layout=preserve_layout)
+    assert_accurate(call, *tensors, causal=True)
+    out, *gradients = results(call, tensors, tensors[0])
+    assert (out.permute(order) if preserve_layout else out).is_contiguous()
+    assert [x.stride() for x in gradients] == [x.stride() for x in tensors]
+
+
+@every_order
+@pytest.mark.parametrize("backend", [None, "unfused", "flash", pytest.param("cudnn", marks=needs_gpu)])
+def test_the_other_back_ends_preserve_the_layout_too(order, backend):
+    tensors, call = stored(order, 40), partial(attention, backend=backend, preserve_layout=True)
+    assert call(*tensors).permute(order).is_contiguous()
+    if backend == "unfused":
+        assert_accurate(call, *tensors)
+
+
+def test_a_broadcast_axis_keeps_its_place():
+    q, k, v = stored(ORDERS["batch-first"], 8)
+    assert fused(q[:1].expand_as(q), k, v, preserve_layout=True).transpose(1, 2).is_contiguous()
+
+
+@pytest.mark.parametrize("trailing", [(), (None, None, True)], ids=["contiguous", "preserved"])
+def test_a_tracer_is_told_the_real_strides(trailing):
+    tensors = stored(ORDERS["sequence-first"], 8)
+    arguments = (*tensors, None, False, None, None, 0.2, *trailing)
+    assert op.attention(*arguments)[0].is_contiguous() == (not trailing)
+    assert torch.library.opcheck(op.attention, arguments, test_utils="test_faketensor") == {
+        "test_faketensor": "SUCCESS"
+    }
+
+
+@pytest.mark.parametrize("backend", [None, "fused", "unfused"])
+def test_one_graph_preserves_the_layout_for_all_lengths(backend):
+    torch.compiler.reset()
+    call = partial(attention, backend=backend, preserve_layout=True)
+    compiled = torch.compile(call, fullgraph=True, dynamic=True, backend="aot_eager")
+    for length, stance in ((10, "default"), (13, "fail_on_recompile")):
+        tensors = stored(ORDERS["batch-first"], length, heads=3)
+        with torch.compiler.set_stance(stance):
+            assert results(compiled, tensors, tensors[0])[0].transpose(1, 2).is_contiguous()
+
+
+@pytest.fixture
+def on_hopper(monkeypatch):
+    """Without such a GPU, calls are routed as if there were one, and the CPU's kernels stand in."""
+    if DEVICE == "cuda":
+        if torch.cuda.get_device_capability()[0] != 9:
+            pytest.skip("needs a Hopper GPU or none")
+        return lambda x: x
+
+    class AsIfOnGpu(torch.Tensor):
+        is_cuda = True
+
+    real = backends.run
+
+    def run(backend, call):
+        q, k, v = (x.as_subclass(torch.Tensor) for x in call[:3])
+        return real("flash" if backend == "cudnn" else backend, call._replace(q=q, k=k, v=v))
+
+    monkeypatch.setattr(backends, "run", run)
+    for module in (backends, hopper):
+        monkeypatch.setattr(module, "capability", lambda _: 9)
+    monkeypatch.setattr(backends, "multiprocessors", lambda _: 132)
+    for check in ("can_use_flash_attention", "can_use_cudnn_attention"):
+        monkeypatch.setattr(torch.backends.cuda, check, lambda _: True)
+    return lambda x: x.as_subclass(AsIfOnGpu)
+
+
+@every_order
+@pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
+@pytest.mark.parametrize(
+    ("dim", "length", "options", "contiguous"),
+    [
+        (64, 33, {}, True),
+        (128, 70, {}, True),
+        (64, 32, {}, False),
+        (96, 70, {}, False),
+        (96, 20, {"window": 8}, True),
+        (96, 20, {"softmax_offset": offsets()}, True),
+    ],
+)
+def test_the_default_on_hopper_keeps_the_layouts_of_the_first_release(
+    on_hopper, order, training, dim, length, options, contiguous
+):
+    tensors = [on_hopper(x.requires_grad_(training)) for x in stored(order, length, dim=dim)]
+    out = attention(*tensors, **options)
+    assert (out if contiguous else out.permute(order)).is_contiguous()
+
+
+def test_a_short_call_goes_to_cudnn_only_if_its_layout_is_wanted(on_hopper):
+    tensors = [on_hopper(x) for x in stored(ORDERS["batch-first"], 128)]
+    assert choose_backend(*tensors).backend == "fused"
+    assert choose_backend(*tensors, preserve_layout=True).backend == "cudnn"
+    assert choose_backend(*(x.contiguous() for x in tensors)).backend == "cudnn"
+
+
+@pytest.mark.skipif(not hopper.KNOWN_TRITON, reason="the Hopper kernels are not used with this Triton")
+@every_order
+@pytest.mark.parametrize("preserve_layout", [False, True])
+@pytest.mark.parametrize(("planner", "option"), [("_forward_plan", None), ("_fp8_plan", 16)])
+def test_a_hopper_kernel_writes_with_the_strides_that_its_output_is_given(
+    monkeypatch, order, preserve_layout, planner, option
+):
+    launches = []
+    monkeypatch.setattr(hopper.driver.Launch, "__init__", lambda *_, **arguments: launches.append(arguments))
+    for module in (hopper.calls, hopper.tuning):
+        monkeypatch.setattr(module, "multiprocessors", lambda _: 132)
+    q = stored(order, 200, dim=64)[0]
+    plan = getattr(hopper.calls, planner).__wrapped__(
+        0, torch.bfloat16, q.shape, q.shape, 0, (q.stride(),) * 3, False, Band(-200, 0), 0.1, option,
+        preserve_layout,
+    )  # fmt: skip
+    expected = (q if preserve_layout else q.contiguous()).stride()
+    assert plan.results[0].strides == tuple(launches[-1]["out"][0].strides) == expected
+    assert tuple(launches[-1]["q"][0].strides) == q.stride()
+
+
+@every_order
+def test_fp8_is_contiguous_unless_asked(order):
+    tensors = [x.requires_grad_() for x in stored(order, 70)]
+    usual, preserved = (
+        results(Fp8Attention(window=30, preserve_layout=each).to(DEVICE), tensors, tensors[0])
+        for each in (False, True)
+    )
+    assert usual[0].is_contiguous()
+    assert preserved[0].permute(order).is_contiguous()
+    torch.testing.assert_close(preserved, usual)
+
+
+def test_an_fp8_layer_that_the_first_release_pickled_still_runs():
+    layer, file = Fp8Attention(window=4).to(DEVICE), io.BytesIO()
+    del layer.preserve_layout
+    torch.save(layer, file)
+    file.seek(0)
+    assert torch.load(file, weights_only=False)(*stored(ORDERS["batch-first"], 8)).is_contiguous()
