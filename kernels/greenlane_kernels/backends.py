@@ -51,14 +51,17 @@ class Choice(NamedTuple):
 def with_default_layout(call: Call) -> Call:
     """The call, for a caller who names no back end.
 
-    Programs `view` the output, so its layout must not follow whichever back end is the fastest. It is that of
-    PyTorch's kernels where they can do the call, except for decoding and the two usual head sizes.
+    Programs `view` the output, so its layout must not follow whichever back end is the fastest on Hopper. It is
+    that of PyTorch's kernels where they can do the call, except for decoding and the two usual head sizes.
     """
     q = call.q
-    if call.preserve_layout or q.is_contiguous():
+    if call.preserve_layout or q.is_contiguous() or not hopper.suits(q, call.k, call.v, call.scale):
         return call
     length, dim = q.shape[-2:]
-    if length == 1 or (length > 32 and dim in (64, 128)) or refusal("flash", call):
+    # The head size comes first, because a test of the length limits the lengths of an exported graph.
+    if length == 1 or (dim in (64, 128) and length > 32):
+        return call
+    if refusal("flash", call) and refusal("cudnn", call):
         return call
     return call._replace(preserve_layout=True)
 
@@ -101,9 +104,7 @@ def run(backend: str, call: Call) -> Tensor:
             )
         band = band_of(q.shape[2], k.shape[2], call.causal, call.window)
         out = unfused.attention(q, k, v, call.softmax_offset, band, call.scale)
-        if not call.preserve_layout:
-            return out
-        return out.new_empty_strided(out.shape, result_strides(out.shape, q.stride())).copy_(out)
+        return _stored_like(q, out) if call.preserve_layout else out
     if backend == "cudnn" and not op.is_traced(q, k, v):
         # Selecting a back end for the public call costs as much Python as the call itself.
         keeps_lse = op.needs_gradient(q, k, v, None)
@@ -111,9 +112,11 @@ def run(backend: str, call: Call) -> Tensor:
             q, k, v, None, keeps_lse, is_causal=_is_triangular(call), scale=call.scale
         )[0]
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION if backend == "flash" else SDPBackend.CUDNN_ATTENTION):
-        return scaled_dot_product_attention(
+        out = scaled_dot_product_attention(
             q, k, v, is_causal=_is_triangular(call), scale=call.scale, enable_gqa=_is_grouped(call)
         )
+    # On a GPU, PyTorch pads such heads in a contiguous copy, and returns a slice of the padded output.
+    return _stored_like(q, out) if call.preserve_layout and q.shape[3] % 8 else out
 
 
 def refusal(backend: str, call: Call) -> str | None:
@@ -145,12 +148,17 @@ def _order(call: Call) -> tuple[str, ...]:
         return TUNED_ORDER
     if not hopper.suits(q, k, v, call.scale):
         return TUNED_ORDER if q.shape[2] == 1 else GPU_ORDER
-    if op.needs_gradient(q, k, v, call.softmax_offset):
+    # In a compiled graph, the rule for short calls would limit the lengths that it takes.
+    if op.needs_gradient(q, k, v, call.softmax_offset) or torch.compiler.is_compiling():
         return TUNED_ORDER
     if not (call.preserve_layout or q.is_contiguous()):  # cuDNN always stores its output like q.
         return TUNED_ORDER
     short = ranking.cudnn_leads_forward(q.shape, k.shape, multiprocessors(q.get_device()))
     return SHORT_ORDER if short else TUNED_ORDER
+
+
+def _stored_like(q: Tensor, out: Tensor) -> Tensor:
+    return out.new_empty_strided(out.shape, result_strides(out.shape, q.stride())).copy_(out)
 
 
 def _is_triangular(call: Call) -> bool:

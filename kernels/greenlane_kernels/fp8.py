@@ -61,7 +61,6 @@ class Fp8Attention(nn.Module):
             self.scale,
             preserve_layout=self.preserve_layout,
         )
-        call = backends.with_default_layout(call)
         if self.amax_history.device != q.device:
             raise ValueError(f"the module is on {self.amax_history.device} and q on {q.device}; use .to()")
         history = self.amax_history
@@ -69,6 +68,7 @@ class Fp8Attention(nn.Module):
             raise ValueError(f"amax_history is {history.dtype}; call .float() on the module to restore it")
         out: Tensor
         if hopper.suits_fp8(q, k, v, call.scale) and not backends.derivative_that_kernels_lack(call):
+            call = backends.with_default_layout(call)
             direct = not op.is_traced(q, k, v) and not op.needs_gradient(q, k, v, softmax_offset)
             out, _, _, next_history = (_forward if direct else _attention)(
                 q, k, v, softmax_offset, call.causal, call.window, history, call.scale, call.preserve_layout
@@ -78,7 +78,7 @@ class Fp8Attention(nn.Module):
             amax = torch.stack([x.detach().abs().amax() if x.numel() else x.new_zeros(()) for x in (q, k, v)])
             next_history = torch.cat([amax.float()[None], history[:-1]])
             q, k, v = (_rounded(x, descales[i]) + (x - x.detach()) for i, x in enumerate((q, k, v)))
-            call = call._replace(q=q, k=k, v=v)
+            call = backends.with_default_layout(call._replace(q=q, k=k, v=v))
             out = backends.run(backends.choose(call, None), call)
         if self.training:
             # An overflow, as loss scaling makes now and then, must not ruin the steps that follow.
@@ -86,7 +86,8 @@ class Fp8Attention(nn.Module):
         return out
 
     def extra_repr(self) -> str:
-        return f"causal={self.causal}, window={self.window}, scale={self.scale}, history={len(self.amax_history)}"
+        text = f"causal={self.causal}, window={self.window}, scale={self.scale}, history={len(self.amax_history)}"
+        return text + ", preserve_layout=True" if self.preserve_layout else text
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`model.bfloat16()` moves the history with the model but must not round it."""
@@ -120,9 +121,7 @@ def _forward(
         return hopper.fp8_forward(q, k, v, softmax_offset, band, scale, history, preserve_layout)
 
 
-_attention = torch.library.custom_op(
-    "greenlane::fp8_attention", _forward, mutates_args=(), device_types="cuda"
-)
+_attention = torch.library.custom_op("greenlane::fp8_step", _forward, mutates_args=(), device_types="cuda")
 
 
 @_attention.register_fake
@@ -163,3 +162,28 @@ def _gradients(ctx: Any, d_out: Tensor, *_: Tensor | None) -> tuple[Tensor | Non
 
 
 _attention.register_autograd(_gradients, setup_context=_save_for_backward)
+
+
+def _with_descales(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    softmax_offset: Tensor | None,
+    causal: bool,
+    window: list[int] | None,
+    descales: Tensor,
+    scale: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, `lse` and the amax of q, k and v. Graphs that version 0.1.0 exported call this op."""
+    # A history that gives these powers of two again. With `FP8_MAX` itself, the largest would overflow.
+    history = descales[None] * (FP8_MAX / 2 + 1)
+    out, lse, _, next_history = _attention(q, k, v, softmax_offset, causal, window, history, scale, False)
+    return out, lse, next_history[0]
+
+
+_library = torch.library.Library("greenlane", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library.define(  # type: ignore[no-untyped-call]
+    torch.library.infer_schema(_with_descales, mutates_args=(), op_name="fp8_attention"),
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_library.impl("fp8_attention", _with_descales, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]

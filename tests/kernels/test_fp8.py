@@ -6,7 +6,7 @@ import pytest
 import torch
 from judge.pytorch import DEVICE, inputs, offsets, plain, results
 
-from greenlane_kernels import Fp8Attention
+from greenlane_kernels import Fp8Attention, fp8, hopper
 
 
 def relative_error(ours, exact):
@@ -97,6 +97,37 @@ def test_it_traces_as_one_graph():
     for _ in range(2):
         assert torch.equal(traced(*inputs(40, 40)), eager(*inputs(40, 40)))
     assert torch.equal(traced.amax_history, eager.amax_history)
+
+
+def test_the_op_in_graphs_that_the_first_release_exported_keeps_its_schema():
+    """A saved graph names each argument."""
+    released = torch.ops.greenlane.fp8_attention.default
+    assert str(released._schema) == (
+        "greenlane::fp8_attention(Tensor q, Tensor k, Tensor v, Tensor? softmax_offset, bool causal, "
+        "SymInt[]? window, Tensor descales, float scale) -> (Tensor, Tensor, Tensor)"
+    )
+    assert torch.Tag.pt2_compliant_tag in released.tags
+
+
+@pytest.mark.parametrize("largest_value", [3000, torch.finfo(torch.bfloat16).max])
+def test_that_op_computes_what_the_layer_does(monkeypatch, largest_value):
+    tensors = [x.transpose(1, 2).contiguous().transpose(1, 2) for x in inputs(70, 70)]
+    module = Fp8Attention(causal=True, window=(20, 0), scale=0.1).to(DEVICE)
+    module.amax_history[0] = torch.tensor([1, 30, largest_value])
+    descales, expected = module.descales(), module(*tensors, softmax_offset=offsets())
+
+    def emulated(q, k, v, offset, causal, window, history, scale, preserve_layout):
+        options = {"causal": causal, "window": window, "scale": scale, "preserve_layout": preserve_layout}
+        layer = Fp8Attention(**options, history=len(history)).to(DEVICE)
+        layer.amax_history.copy_(history)
+        return layer(q, k, v, softmax_offset=offset), q.new_empty(0), None, layer.amax_history
+
+    if not hopper.suits_fp8(*tensors, 0.1):
+        monkeypatch.setattr(fp8, "_attention", emulated)
+    out, _, amax = torch.ops.greenlane.fp8_attention(*tensors, offsets(), True, [20, 0], descales, 0.1)
+    assert out.is_contiguous()
+    torch.testing.assert_close(out, expected, rtol=0, atol=0, equal_nan=True)
+    assert amax.tolist() == [x.abs().max().item() for x in tensors]
 
 
 @pytest.mark.parametrize("history", [0, 1.5, 10**9])

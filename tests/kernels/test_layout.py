@@ -6,6 +6,9 @@ from functools import partial
 import pytest
 import torch
 from judge.pytorch import DEVICE, assert_accurate, inputs, needs_gpu, offsets, results
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from greenlane_kernels import Fp8Attention, attention, backends, choose_backend, hopper, op
 from greenlane_kernels.geometry import Band
@@ -41,6 +44,18 @@ def test_the_other_back_ends_preserve_the_layout_too(order, backend):
     assert call(*tensors).permute(order).is_contiguous()
     if backend == "unfused":
         assert_accurate(call, *tensors)
+
+
+def test_the_layout_is_preserved_where_pytorch_pads_the_heads(monkeypatch):
+    def padded(*tensors, **options):
+        return scaled_dot_product_attention(*(pad(x, (0, 4)) for x in tensors), **options)[..., :-4]
+
+    if DEVICE == "cpu":
+        monkeypatch.setattr(backends, "scaled_dot_product_attention", padded)
+    tensors = stored(ORDERS["batch-first"], 40, dim=20)
+    call = partial(attention, backend="flash", preserve_layout=True)
+    assert call(*tensors).transpose(1, 2).is_contiguous()
+    assert_accurate(call, *tensors)
 
 
 def test_a_broadcast_axis_keeps_its_place():
@@ -116,11 +131,80 @@ def test_the_default_on_hopper_keeps_the_layouts_of_the_first_release(
     assert (out if contiguous else out.permute(order)).is_contiguous()
 
 
+def test_decoding_on_hopper_is_contiguous(on_hopper):
+    assert attention(*map(on_hopper, stored((1, 0, 2, 3), 1, dim=96))).is_contiguous()
+
+
+def test_a_named_back_end_on_hopper_keeps_its_own_layout(on_hopper):
+    tensors = map(on_hopper, stored(ORDERS["batch-first"], 40, dim=96))
+    assert attention(*tensors, backend="unfused").is_contiguous()
+
+
+def test_emulated_fp8_on_hopper_is_stored_like_its_queries(on_hopper):
+    tensors = map(on_hopper, stored(ORDERS["batch-first"], 40, dim=96))
+    assert Fp8Attention().to(DEVICE)(*tensors).transpose(1, 2).is_contiguous()
+
+
+def test_turning_flash_off_does_not_change_the_layout(on_hopper, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "can_use_flash_attention", lambda _: False)
+    tensors = map(on_hopper, stored(ORDERS["batch-first"], 40, dim=96))
+    assert attention(*tensors).transpose(1, 2).is_contiguous()
+
+
 def test_a_short_call_goes_to_cudnn_only_if_its_layout_is_wanted(on_hopper):
     tensors = [on_hopper(x) for x in stored(ORDERS["batch-first"], 128)]
     assert choose_backend(*tensors).backend == "fused"
     assert choose_backend(*tensors, preserve_layout=True).backend == "cudnn"
     assert choose_backend(*(x.contiguous() for x in tensors)).backend == "cudnn"
+    assert choose_backend(*map(on_hopper, stored(ORDERS["batch-first"], 128, dim=96))).backend == "cudnn"
+
+
+class Model(nn.Module):
+    def __init__(self, attend):
+        super().__init__()
+        self.attend = attend
+
+    def forward(self, x):
+        return self.attend(*[x.transpose(1, 2)] * 3)
+
+
+def exported_output(attend, x, shortest, longest):
+    """Export fails if the choice of a back end or a layout has tested the length."""
+    lengths = torch.export.Dim("length", min=shortest, max=longest)
+    program = torch.export.export(Model(attend).eval(), (x,), dynamic_shapes=({1: lengths},))
+    return program.graph.output_node().args[0][0].meta["val"]
+
+
+@pytest.mark.parametrize("fp8", [False, True])
+def test_an_export_for_the_cpu_takes_all_lengths(fp8):
+    out = exported_output(Fp8Attention() if fp8 else attention, torch.randn(2, 50, 4, 64), 2, 4096)
+    assert out.transpose(1, 2).is_contiguous()
+
+
+@pytest.mark.parametrize(
+    ("fp8", "dim", "lengths", "preserve_layout", "contiguous"),
+    [
+        (False, 96, (2, 4096), False, False),
+        (False, 64, (33, 4096), False, True),
+        (False, 64, (2, 4096), True, False),
+        (True, 64, (33, 4096), False, True),
+        (True, 64, (2, 32), False, False),
+        (True, 64, (2, 4096), True, False),
+    ],
+)
+def test_an_export_for_hopper_takes_all_lengths(monkeypatch, fp8, dim, lengths, preserve_layout, contiguous):
+    for module in (backends, hopper):
+        monkeypatch.setattr(module, "capability", lambda _: 9)
+    monkeypatch.setattr(backends, "multiprocessors", lambda _: 132)
+    with FakeTensorMode(), torch.device("cuda", 0):
+        x = torch.empty(2, lengths[1] - 1, 4, dim, dtype=torch.bfloat16)
+        attend = (
+            Fp8Attention(preserve_layout=preserve_layout)
+            if fp8
+            else partial(attention, preserve_layout=preserve_layout)
+        )
+    out = exported_output(attend, x, *lengths)
+    assert (out if contiguous else out.transpose(1, 2)).is_contiguous()
 
 
 @pytest.mark.skipif(not hopper.KNOWN_TRITON, reason="the Hopper kernels are not used with this Triton")
