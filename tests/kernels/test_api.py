@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import triton.language as tl
+from judge.pretend import AsIfOnGpu, allow_pytorch_kernels
 from judge.pytorch import DEVICE, assert_accurate, bounds, inputs, offsets, packed_inputs, plain
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -118,11 +119,7 @@ def test_plans_are_remembered_by_the_values_of_options(monkeypatch):
     ],
 )
 def test_pytorch_s_gpu_kernels_get_only_aligned_rows(shape, strides, start, refused, monkeypatch):
-    class AsIfOnGpu(torch.Tensor):
-        is_cuda = True
-
-    for check in ("can_use_flash_attention", "can_use_cudnn_attention"):
-        monkeypatch.setattr(torch.backends.cuda, check, lambda _: True)
+    allow_pytorch_kernels(monkeypatch)
     x = torch.empty(6000, dtype=torch.bfloat16).as_strided(shape, strides, start).as_subclass(AsIfOnGpu)
     call = checked_call(x, x, x, False, None, None, None, None)
     for backend in ("flash", "cudnn"):

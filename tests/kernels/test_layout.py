@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+from judge.pretend import AsIfOnGpu, allow_pytorch_kernels, report_an_h100
 from judge.pytorch import DEVICE, assert_accurate, inputs, needs_gpu, offsets, results
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -92,9 +93,6 @@ def on_hopper(monkeypatch):
             pytest.skip("needs a Hopper GPU or none")
         return lambda x: x
 
-    class AsIfOnGpu(torch.Tensor):
-        is_cuda = True
-
     real = backends.run
 
     def run(backend, call):
@@ -102,11 +100,8 @@ def on_hopper(monkeypatch):
         return real("flash" if backend == "cudnn" else backend, call._replace(q=q, k=k, v=v))
 
     monkeypatch.setattr(backends, "run", run)
-    for module in (backends, hopper):
-        monkeypatch.setattr(module, "capability", lambda _: 9)
-    monkeypatch.setattr(backends, "multiprocessors", lambda _: 132)
-    for check in ("can_use_flash_attention", "can_use_cudnn_attention"):
-        monkeypatch.setattr(torch.backends.cuda, check, lambda _: True)
+    report_an_h100(monkeypatch)
+    allow_pytorch_kernels(monkeypatch)
     return lambda x: x.as_subclass(AsIfOnGpu)
 
 
@@ -193,9 +188,7 @@ def test_an_export_for_the_cpu_takes_all_lengths(fp8):
     ],
 )
 def test_an_export_for_hopper_takes_all_lengths(monkeypatch, fp8, dim, lengths, preserve_layout, contiguous):
-    for module in (backends, hopper):
-        monkeypatch.setattr(module, "capability", lambda _: 9)
-    monkeypatch.setattr(backends, "multiprocessors", lambda _: 132)
+    report_an_h100(monkeypatch)
     with FakeTensorMode(), torch.device("cuda", 0):
         x = torch.empty(2, lengths[1] - 1, 4, dim, dtype=torch.bfloat16)
         attend = (
